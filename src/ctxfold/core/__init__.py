@@ -1,0 +1,1 @@
+"""The vocabulary that every host shares. Nothing here does I/O."""
