@@ -1,0 +1,110 @@
+"""OpenAI chat completions, as OpenAI, DeepSeek and llama.cpp serve them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+
+from ctxfold.scripted.exchange import Json, Reply, Request, ToolCall, ToolResult, Turn
+from ctxfold.scripted.protocol import (
+    Entry,
+    Protocol,
+    Rules,
+    halves,
+    parse_arguments,
+    role_of,
+    text_of,
+)
+
+FINISH_REASONS = {"max_tokens": "length", "refusal": "content_filter"}
+
+
+class Chat(Protocol):
+    name = "openai"
+    route = "/chat/completions"
+
+    def read(self, message: Json) -> Turn:
+        text = text_of(message.get("content"))
+        if message["role"] == "tool":
+            return Turn("tool", results=[ToolResult(message["tool_call_id"], text)])
+        calls = [
+            ToolCall(c["function"]["name"], parse_arguments(c["function"]["arguments"]), c["id"])
+            for c in message.get("tool_calls") or []
+        ]
+        return Turn(role_of(message), text, message.get("reasoning_content") or "", calls)
+
+    def reasoning_error(self, body: Json, entries: Sequence[Entry], rules: Rules) -> str | None:
+        if not (rules.require_reasoning and body.get("tools")):
+            return None
+        for position, entry in enumerate(entries):
+            if entry.turn.role == "assistant" and entry.message.get("reasoning_content") is None:
+                return (
+                    f"messages.{position}: The `reasoning_content` in the thinking mode must be "
+                    "passed back to the API."
+                )
+        return None
+
+    def whole(self, request: Request, reply: Reply) -> Json:
+        message: Json = {"role": "assistant", "content": reply.text or None}
+        if reply.thinking or request.vendor == "deepseek":
+            message["reasoning_content"] = reply.thinking
+        if reply.calls:
+            message["tool_calls"] = [_call(call, call.arguments_json) for call in reply.calls]
+        choice = {"index": 0, "message": message, "finish_reason": _finish_reason(reply)}
+        usage = _usage(request, reply)
+        return {**_head(request, "chat.completion"), "choices": [choice], "usage": usage}
+
+    def stream(self, request: Request, reply: Reply) -> Iterator[str]:
+        head = _head(request, "chat.completion.chunk")
+
+        def chunk(delta: Json, finish_reason: str | None = None) -> Json:
+            return head | {
+                "choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]
+            }
+
+        chunks = [*map(chunk, _deltas(request, reply)), chunk({}, _finish_reason(reply))]
+        if (request.body.get("stream_options") or {}).get("include_usage"):
+            chunks.append(head | {"choices": [], "usage": _usage(request, reply)})
+        yield from (f"data: {json.dumps(data)}\n\n" for data in chunks)
+        yield "data: [DONE]\n\n"
+
+
+def _head(request: Request, kind: str) -> Json:
+    model = request.body.get("model")
+    return {"id": f"chatcmpl-{request.tag}", "object": kind, "created": 1, "model": model}
+
+
+def _call(call: ToolCall, arguments: str) -> Json:
+    function = {"name": call.name, "arguments": arguments}
+    return {"id": call.id, "type": "function", "function": function}
+
+
+def _finish_reason(reply: Reply) -> str:
+    return FINISH_REASONS.get(reply.stop_reason or "", "tool_calls" if reply.calls else "stop")
+
+
+def _deltas(request: Request, reply: Reply) -> Iterator[Json]:
+    yield {"role": "assistant"} | (
+        {"reasoning_content": ""} if request.vendor == "deepseek" else {}
+    )
+    yield from ({"reasoning_content": piece} for piece in halves(reply.thinking))
+    yield from ({"content": piece} for piece in halves(reply.text))
+    for index, call in enumerate(reply.calls):
+        yield {"tool_calls": [{"index": index, **_call(call, "")}]}
+        for piece in halves(call.arguments_json):
+            yield {"tool_calls": [{"index": index, "function": {"arguments": piece}}]}
+
+
+def _usage(request: Request, reply: Reply) -> Json:
+    prompt, cached = request.prompt_tokens, request.cached_tokens
+    usage: Json = {
+        "prompt_tokens": prompt,
+        "completion_tokens": reply.tokens,
+        "total_tokens": prompt + reply.tokens,
+        "prompt_tokens_details": {"cached_tokens": cached},
+    }
+    if request.vendor == "deepseek":
+        usage |= {"prompt_cache_hit_tokens": cached, "prompt_cache_miss_tokens": prompt - cached}
+    elif request.vendor == "openai":
+        usage["prompt_tokens_details"]["cache_write_tokens"] = prompt - cached
+    return usage
