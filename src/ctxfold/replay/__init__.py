@@ -1,0 +1,1 @@
+"""Estimates what recorded agent runs would have cost under each strategy."""

@@ -1,0 +1,83 @@
+"""The example's agent: for each task it searches, reads, edits and runs the tests."""
+
+from __future__ import annotations
+
+import json
+from datetime import UTC, datetime
+from random import Random
+
+from ctxfold.replay import run
+from ctxfold.replay.example.project import Function, Module, make_project, pytest_output, search
+from ctxfold.replay.run import Message, Run, Step
+
+SYSTEM = "You are a coding agent in a Python repository. Read before you edit, and run the tests."
+START = datetime(2026, 3, 2, 9, tzinfo=UTC).timestamp()
+
+
+def example_run(tasks: int = 14, seed: int = 1) -> Run:
+    session = _Session(Random(seed))
+    for _ in range(tasks):
+        session.do_task()
+    notice = "this run is made up: it shows the report, and says nothing about your own savings"
+    return Run(name="example", source="example", steps=session.steps, notices=[notice])
+
+
+class _Session:
+    def __init__(self, random: Random) -> None:
+        self.steps: list[Step] = []
+        self._random = random
+        self._project = make_project(random)
+        self._inputs: list[Message] = [{"role": "system", "content": SYSTEM}]
+        self._already_read: list[Module] = []
+        self._now = START
+
+    def do_task(self) -> None:
+        module, *neighbours = self._random.sample(self._project, 3)
+        function = self._random.choice(module.functions)
+        field = function.name.rpartition("_")[2]
+        self._ask(f"The {field} of a {module.noun} is sometimes off by a cent. Find it and fix it.")
+        word = f"{module.noun}_{field}"
+        found = search(self._project, word)
+        self._use("grep", {"pattern": word}, found, f"I'll find where the {field} is computed.")
+        for each in (module, *neighbours):
+            self._read(each)
+        self._test([module], function, "A test should show the fault.")
+        self._edit(module, function, f"`{function.name}` never rounds its product.")
+        for other in self._random.sample(module.functions, self._random.randint(1, 3)):
+            self._edit(module, other)
+        if self._random.random() < 0.3:
+            # Agents also edit from memory, which is what makes a recall necessary.
+            earlier = self._random.choice(self._already_read)
+            said = f"I saw the same pattern in {earlier.path}."
+            self._edit(earlier, self._random.choice(earlier.functions), said)
+        self._test([module, *neighbours], None)
+        self._step(run.reply(f"Fixed: `{function.name}` now rounds to cents. The tests pass."), [])
+
+    def _ask(self, text: str) -> None:
+        is_break = self._random.random() < 0.2
+        self._now += self._random.uniform(900, 5_400) if is_break else self._random.uniform(20, 200)
+        self._inputs.append({"role": "user", "content": text})
+
+    def _read(self, module: Module) -> None:
+        self._already_read.append(module)
+        self._use("read", {"path": module.path}, module.listing())
+
+    def _edit(self, module: Module, function: Function, said: str = "") -> None:
+        old = function.formula
+        target, _, value = old.partition(" = ")
+        function.rewrite(f"{target} = round({value}, 2)")
+        arguments = {"path": module.path, "old": old, "new": function.formula}
+        self._use("edit", arguments, f"Replaced 1 line in {module.path}.", said)
+
+    def _test(self, modules: list[Module], failing: Function | None, said: str = "") -> None:
+        command = "pytest -v -k '" + " or ".join(module.noun for module in modules) + "'"
+        self._use("bash", {"command": command}, pytest_output(self._random, modules, failing), said)
+
+    def _use(self, tool: str, arguments: dict[str, str], output: str, said: str = "") -> None:
+        call = run.call(f"call_{len(self.steps)}", tool, json.dumps(arguments))
+        self._step(run.reply(said, [call]), [run.result(call["id"], output)])
+
+    def _step(self, reply: Message, results: list[Message]) -> None:
+        self.steps.append(Step(inputs=self._inputs, reply=reply, results=results, time=self._now))
+        self._inputs = []
+        self._now += self._random.uniform(3, 25)

@@ -1,0 +1,103 @@
+"""Checked access to the JSON of a log, so that a wrong shape is reported and never trusted."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+Json = Mapping[str, Any]
+T = TypeVar("T")
+
+KIND_NAMES: dict[type, str] = {str: "text", dict: "an object", list: "a list"}
+TEXT_BLOCKS = ("text", "input_text", "output_text", "summary_text", "reasoning_text")
+LAST_SECOND = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
+
+
+class Damage(Exception):
+    """Something is wrong with a log. The caller adds the file's name, and the line if missing."""
+
+    def __init__(self, problem: str, *, line: int | None = None) -> None:
+        super().__init__(problem)
+        self.line = line
+
+
+def required(holder: Json, key: str, kind: type[T]) -> T:
+    value = holder.get(key)
+    if not isinstance(value, kind):
+        raise Damage(
+            f"`{key}` must be {KIND_NAMES[kind]}" if key in holder else f"`{key}` is missing"
+        )
+    return value
+
+
+def optional(holder: Json, key: str, kind: type[T]) -> T:
+    """Return the value, or an empty one where it is missing or null."""
+    return kind() if holder.get(key) is None else required(holder, key, kind)
+
+
+def as_object(value: object, what: str) -> Json:
+    if not isinstance(value, dict):
+        raise Damage(f"{what} must be an object")
+    return value
+
+
+def objects(holder: Json, key: str) -> list[Json]:
+    return [as_object(item, f"each item of `{key}`") for item in optional(holder, key, list)]
+
+
+def blocks(holder: Json, key: str = "content") -> list[Json]:
+    """Return content as a list of blocks, though it may be plain text."""
+    content = holder.get(key)
+    parts = content if isinstance(content, list) else [] if content is None else [content]
+    if not all(isinstance(part, (str, dict)) for part in parts):
+        raise Damage(f"`{key}` must be text or a list of blocks")
+    return [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
+
+
+def of_type(parts: list[Json], *kinds: str) -> list[Json]:
+    return [part for part in parts if part.get("type") in kinds]
+
+
+def prose(parts: list[Json]) -> str:
+    """Return the text blocks alone."""
+    return text_of(of_type(parts, *TEXT_BLOCKS))
+
+
+def text_of(parts: list[Json]) -> str:
+    """Return all blocks as text. One such as an image leaves only its type, in brackets."""
+    return "\n".join(map(_block_text, parts))
+
+
+def _block_text(part: Json) -> str:
+    kind = part.get("type")
+    if kind in TEXT_BLOCKS:
+        return required(part, "text", str)
+    return f"[{kind}]" if isinstance(kind, str) else json_text(part)
+
+
+def json_text(value: object) -> str:
+    """Return arguments as the text that a model would have written."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def count(holder: Json, *keys: str) -> int:
+    """Add up the token counts that are present."""
+    return sum(n for key in keys if isinstance(n := holder.get(key), int) and 0 < n < 10**9)
+
+
+def moment(holder: Json, key: str) -> float | None:
+    """Read an ISO 8601 time or milliseconds since 1970, as seconds since 1970."""
+    match holder.get(key):
+        case None:
+            return None
+        case int() | float() as milliseconds if 0 <= milliseconds < LAST_SECOND * 1000:
+            return milliseconds / 1000
+        case str() as written:
+            try:
+                parsed = datetime.fromisoformat(written)
+                return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
+            except ValueError:
+                pass
+    raise Damage(f"`{key}` must be an ISO 8601 time or milliseconds since 1970")
