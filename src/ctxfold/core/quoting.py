@@ -1,0 +1,77 @@
+"""How our own text is labelled, and how other text is quoted inside it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from ctxfold.core.items import Call, Item
+from ctxfold.core.tokens import estimate, prefix_length
+
+MARK = "[ctxfold:"
+"""Starts every line that we put into a tool result."""
+_TICKS = re.compile(r"`{3,}")
+_MIDDLE_MARKER_TOKENS = 40
+
+
+def heading(text: str) -> str:
+    """Return a note's first line. Notes travel as user messages, so each disowns that role."""
+    return f"[ctxfold, not the user: {text}]"
+
+
+def fence(text: str) -> str:
+    """Quote `text` unchanged, between fences that are longer than any run of ticks in it."""
+    ticks = "`" * (max(map(len, _TICKS.findall(text)), default=2) + 1)
+    return f"{ticks}\n{text}\n{ticks}"
+
+
+def one_line(text: str, length: int) -> str:
+    line = " ".join(text[: 4 * length].split())
+    return line if len(line) <= length and len(text) <= 4 * length else line[:length] + "…"
+
+
+def describe_call(call: Call, length: int = 60) -> str:
+    """Name a call in a few words: its tool and the start of its arguments."""
+    words = " ".join(text[: 4 * length] for _, text in call.strings())
+    return f"{one_line(call.name, 64)} {one_line(words, length)}".rstrip()
+
+
+def speaker(item: Item) -> str:
+    if item.role == "result":
+        tool = f" of {one_line(item.answers.name, 64)}" if item.answers else ""
+        return f"{'error' if item.failed else 'result'}{tool}"
+    return f"host ({item.source})" if item.role == "host" else item.role
+
+
+def whole_text(item: Item) -> str:
+    """Return all the text of a message: for anything but the assistant's, exactly its own."""
+    if not (item.calls or item.reasoning):
+        return item.text
+    parts = [f"(reasoning)\n{item.reasoning}\n(end of reasoning)"] if item.reasoning else []
+    parts += [item.text] if item.text else []
+    return "\n".join(parts + [f"(call) {call.name} {call.arguments}" for call in item.calls])
+
+
+def quote(items: Iterable[Item]) -> str:
+    """Render messages as a transcript in which no text can pass for another speaker's."""
+    return "\n".join(
+        f"{item.ref} {speaker(item)}{' (with parts that are not text)' * bool(item.opaque_tokens)}:"
+        f"\n{fence(whole_text(item))}"
+        for item in items
+    )
+
+
+def without_middle(text: str, tokens: int, ref: str) -> str:
+    """Shorten `text` to about `tokens`, keeping both ends and saying where the rest is."""
+    if estimate(text) <= tokens:
+        return text
+    half = max(tokens - _MIDDLE_MARKER_TOKENS, 0) // 2
+    head = text[: prefix_length(text, half)]
+    tail = text[len(text) - prefix_length(text[: -6 * half - 1 : -1], half) :]
+    if (newline := head.rfind("\n")) > len(head) // 2:
+        head = head[:newline]
+    if 0 <= (newline := tail.find("\n")) < len(tail) // 2:
+        tail = tail[newline + 1 :]
+    gap = len(text) - len(head) - len(tail)
+    marker = f"{MARK} {gap} characters left out to fit; recall {ref} with offset {len(head)}]"
+    return "\n".join(part for part in (head, marker, tail) if part)

@@ -1,0 +1,207 @@
+"""What the model sees, derived from the original messages and the edits made so far.
+
+A surface changes in two ways only: `add` takes the next original and `apply` makes an edit.
+Replaying the same calls gives the same surface, which is all the recovery that a host needs.
+Units stay in transcript order, so a message number finds its unit by bisection.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
+
+from ctxfold.core.edits import Append, Edit, Mask, Note, Remember, Replace, Restore
+from ctxfold.core.items import Item, Unit
+from ctxfold.core.pairing import attach
+from ctxfold.core.refs import parse_span
+
+_NUMBER = attrgetter("number")
+
+
+@dataclass(slots=True)
+class Account:
+    """Tokens of conversation sent so far under an ideal prefix cache, with and without edits."""
+
+    read: int = 0
+    written: int = 0
+    plain_read: int = 0
+    plain_written: int = 0
+    plain_tokens: int = 0
+    """The size of the conversation had nothing been hidden."""
+    plain_cached: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class Surface:
+    transcript: list[Item] = field(default_factory=list)
+    """Every original; `transcript[6]` is `m0007`."""
+    units: list[Unit] = field(default_factory=list)
+    tokens: int = 0
+    steps: int = 0
+    cached: int = 0
+    """How many leading units the last answered request sent as they are now."""
+    account: Account = field(default_factory=Account)
+    notes: dict[str, Unit] = field(default_factory=dict)
+    """Every note ever made, visible or not."""
+    hidden_by: dict[str, str] = field(default_factory=dict)
+    """For a note that left: the note that covers it, or "" if it was restored."""
+    issued: Counter[str] = field(default_factory=Counter)
+    """The highest number given to a ref, by its first letter."""
+    latest: dict[str, int] = field(default_factory=dict)
+    """The newest message number of each role, `source:` and `tool:`."""
+    latest_note: dict[str, Unit] = field(default_factory=dict)
+    """The newest note of each kind."""
+    lowest_since_nudge: int = 0
+    """The smallest request since the last nudge."""
+    memory: dict[str, str] = field(default_factory=dict)
+    saved: Counter[str] = field(default_factory=Counter)
+    """Tokens taken out of the request by cause, net of the text put in their place."""
+    disturbed: list[tuple[int, int]] = field(default_factory=list)
+    """Disjoint ranges of messages that had been written when something before them changed."""
+
+    def copy(self) -> Surface:
+        """Return a surface whose edits leave this one alone. The transcript is shared."""
+        return replace(
+            self,
+            units=self.units.copy(),
+            account=replace(self.account),
+            notes=self.notes.copy(),
+            hidden_by=self.hidden_by.copy(),
+            issued=self.issued.copy(),
+            latest=self.latest.copy(),
+            latest_note=self.latest_note.copy(),
+            memory=self.memory.copy(),
+            saved=self.saved.copy(),
+            disturbed=self.disturbed.copy(),
+        )
+
+    def add(self, item: Item) -> None:
+        self.transcript.append(item)
+        item.number = number = len(self.transcript)
+        if not attach(self.units, item):
+            if item.role == "assistant":
+                self._bill_request()
+                self.steps += 1
+            size = 0 if item.dropped else item.tokens
+            self.units.append(Unit((item,), number, number, self.steps, size))
+        if item.dropped:
+            return
+        self.tokens += item.tokens
+        self.account.plain_tokens += item.tokens
+        self.latest[item.role] = number
+        if item.answers and not item.failed:
+            self.latest[f"tool:{item.answers.name}"] = number
+        elif item.source:
+            self.latest[f"source:{item.source}"] = number
+
+    def apply(self, edit: Edit) -> None:
+        """Make an edit that `validate` has passed, now or in an earlier process."""
+        if isinstance(edit, Remember):
+            known = self.memory.pop(edit.key, "")
+            if text := (known if edit.append else "") + edit.text:
+                self.memory[edit.key] = text
+            return
+        start, end = self.extent(edit)
+        old = self.units[start:end]
+        new = self._outcome(edit, old)
+        self.units[start:end] = new
+        freed = sum([unit.tokens for unit in old]) - sum([unit.tokens for unit in new])
+        self.tokens -= freed
+        self.saved[edit.cause] += freed
+        self.cached = min(self.cached, start)
+        if old:
+            self._disturb(old[0].last if isinstance(edit, Mask) else old[0].number - 1)
+
+    def extent(self, edit: Replace | Mask | Append | Restore) -> tuple[int, int]:
+        """Return the half-open positions of the units that an edit changes."""
+        if isinstance(edit, Append):
+            return len(self.units), len(self.units)
+        if isinstance(edit, Replace):
+            return self.position(edit.first), self.position(edit.last) + 1
+        position = self.position(edit.ref)
+        return position, position + 1
+
+    def position(self, ref: str) -> int:
+        """Return where a visible message or note is. Raises LookupError for any other ref."""
+        if (note := self.notes.get(ref)) and ref not in self.hidden_by:
+            return self.units.index(note, bisect_left(self.units, note.number, key=_NUMBER))
+        if (span := parse_span(ref)) and 0 < span[0] <= len(self.transcript):
+            position = self.holder(span[0])
+            if not self.units[position].note:
+                return position
+        raise LookupError(ref)
+
+    def holder(self, number: int) -> int:
+        """Return the position of the unit that holds a message or stands for it."""
+        position = bisect_right(self.units, number, key=_NUMBER) - 1
+        while self.units[position].last < number:
+            position -= 1
+        return position
+
+    def shown(self, number: int) -> Item | None:
+        """Return a message as the model sees it, masked or not, or None if it is covered."""
+        unit = self.units[self.holder(number)]
+        return next((item for item in unit.items if item.number == number), None)
+
+    def recent_start(self, steps: int) -> int:
+        """Return the position where the last `steps` replies, as far as visible, begin."""
+        start = len(self.units)
+        for position in range(len(self.units) - 1, -1, -1):
+            unit = self.units[position]
+            if unit.role == "assistant":
+                if unit.step <= self.steps - steps:
+                    break
+                start = position
+            elif unit.covers and unit.step <= self.steps - steps:
+                break
+        return start
+
+    def size(self, start: int = 0, end: int | None = None) -> int:
+        return sum([unit.tokens for unit in self.units[start:end]])
+
+    def is_disturbed(self, number: int) -> bool:
+        """Tell whether anything before a message has changed since it was written."""
+        after = bisect_left(self.disturbed, (number, 0))
+        return after > 0 and number <= self.disturbed[after - 1][1]
+
+    def _outcome(self, edit: Replace | Mask | Append | Restore, old: list[Unit]) -> list[Unit]:
+        if isinstance(edit, Mask):
+            items = (i.masked(edit.text) if i.ref == edit.ref else i for i in old[0].items)
+            return [old[0].with_items(tuple(items))]
+        if isinstance(edit, Restore):
+            self.hidden_by[edit.ref] = ""
+            for unit in old[0].covers:
+                self.hidden_by.pop(unit.ref, None)
+            return list(old[0].covers)
+        self.hidden_by.update((unit.ref, edit.note.ref) for unit in old if unit.note)
+        return [self._note_unit(edit.note, old)]
+
+    def _note_unit(self, note: Note, old: list[Unit]) -> Unit:
+        end = len(self.transcript)
+        first, last = (old[0].number, old[-1].last) if old else (end + 1, end)
+        item = Item("note", note.text)
+        size = item.tokens if note.text else 0
+        unit = Unit((item,), first, last, self.steps, size, note, tuple(old))
+        self.notes[note.ref] = self.latest_note[note.kind] = unit
+        self.issued[note.ref[0]] = max(self.issued[note.ref[0]], int(note.ref[1:]))
+        if note.kind == "nudge":
+            self.lowest_since_nudge = self.tokens
+        return unit
+
+    def _disturb(self, after: int) -> None:
+        while self.disturbed and self.disturbed[-1][1] >= after:
+            after = min(after, self.disturbed.pop()[0])
+        self.disturbed.append((after, len(self.transcript)))
+
+    def _bill_request(self) -> None:
+        """Count the request that the arriving reply answers."""
+        account, fresh = self.account, self.size(self.cached)
+        account.read += self.tokens - fresh
+        account.written += fresh
+        account.plain_read += account.plain_cached
+        account.plain_written += account.plain_tokens - account.plain_cached
+        account.plain_cached = account.plain_tokens
+        self.cached = len(self.units)
+        self.lowest_since_nudge = min(self.lowest_since_nudge, self.tokens)

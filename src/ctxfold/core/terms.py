@@ -1,0 +1,30 @@
+"""The circumstances of one request, as policies see them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Terms:
+    """All sizes are in the unit of `Surface.tokens`, already corrected by recorded usage."""
+
+    window: int
+    """The prompt and the reply together."""
+    room: int
+    """The most that the surface may take, after the system prompt, the tools and the reply."""
+    overhead: int
+    """The system prompt and the tool schemas."""
+    own_overhead: int = 0
+    """The part of `overhead` that is ctxfold's tools and guidance."""
+    rewrite_cost: float = 9.0
+    """The extra price of sending a token afresh, in multiples of reading it from the cache."""
+    cache_expired: bool = False
+    refused: bool = False
+    """The provider has just refused this request as too long."""
+    can_summarize: bool = False
+    binds_reasoning: bool = False
+    shortened_on_arrival: bool = False
+    """The host offers each result for shortening as it arrives, so the step need not."""
+    page_limit: int = 1_000_000
+    """The most characters of a tool result that the host passes on whole."""

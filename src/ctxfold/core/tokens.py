@@ -1,0 +1,33 @@
+"""The one token estimate. It needs no vocabulary, and `Gauge` corrects it with real usage."""
+
+from __future__ import annotations
+
+import string
+
+MESSAGE_TOKENS = 4
+"""What a provider adds around each message."""
+IMAGE_TOKENS = 1_600
+"""Providers scale an image down to about this, whatever its size in bytes."""
+
+_WORD_BYTES = (string.ascii_lowercase + " ").encode()
+_PER_WORD_BYTE = 0.19
+_PER_DENSE_BYTE = 0.6  # digits, capitals and punctuation rarely merge: JSON, hashes, tables
+_PER_WIDE_BYTE = 0.28  # a CJK character is three of these
+
+
+def estimate(text: str) -> int:
+    """Return about how many tokens `text` takes."""
+    narrow = text.encode("ascii", "ignore")
+    dense = len(narrow.translate(None, _WORD_BYTES))
+    tokens = (len(narrow) - dense) * _PER_WORD_BYTE + dense * _PER_DENSE_BYTE
+    if len(narrow) < len(text):
+        tokens += (len(text.encode("utf-8", "surrogatepass")) - len(narrow)) * _PER_WIDE_BYTE
+    return int(tokens + 0.99)
+
+
+def prefix_length(text: str, tokens: int) -> int:
+    """Return the length of a long start of `text` that takes at most `tokens`."""
+    length = min(len(text), int(max(tokens, 0) / _PER_WORD_BYTE))
+    while length and (size := estimate(text[:length])) > tokens:
+        length = min(length - 1, length * tokens // size)
+    return length

@@ -1,0 +1,18 @@
+"""Keeps every test on this machine: no telemetry, and no real key within reach."""
+
+import os
+
+os.environ.update(
+    DO_NOT_TRACK="1",
+    DSH_TELEMETRY_DISABLED="1",
+    LANGSMITH_TRACING="false",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    OTEL_SDK_DISABLED="true",
+    PYDANTIC_AI_NO_BANNER="1",
+    OPENBLAS_NUM_THREADS="1",
+    NO_PROXY="127.0.0.1,localhost",
+)
+for provider in ("ANTHROPIC", "DEEPSEEK", "OPENAI"):
+    os.environ[f"{provider}_API_KEY"] = "not-a-key"
+    # A client that a test forgot to point at its own server finds a closed loopback port.
+    os.environ[f"{provider}_BASE_URL"] = "http://127.0.0.1:9"
