@@ -1,0 +1,155 @@
+"""One conversation's strategy, with its settings: the step, and the model's tools."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+
+from ctxfold.core.draft import Draft
+from ctxfold.core.edits import Mask
+from ctxfold.core.errors import ContextError, invalid
+from ctxfold.core.items import Item, Json
+from ctxfold.core.protection import Protection
+from ctxfold.core.settings import Settings, Strategy
+from ctxfold.core.surface import Surface
+from ctxfold.core.terms import Terms
+from ctxfold.core.tokens import estimate
+from ctxfold.engine import prompts
+from ctxfold.engine.compress import Compressor, leave_receipt
+from ctxfold.engine.effects import Steps
+from ctxfold.engine.room import RoomMaker
+from ctxfold.engine.scheduler import Scheduler
+from ctxfold.engine.stats import surface_stats
+from ctxfold.engine.tools import ToolRun, offered
+from ctxfold.engine.transitions import Transitions, take_request
+from ctxfold.policies.fold import Folder
+from ctxfold.policies.nudges import nudge
+from ctxfold.policies.repeats import Repeats
+from ctxfold.policies.restatement import restate
+
+MANUAL = "manual"
+"""The memory key of manual mode: "on" or "off", once a person has chosen."""
+
+
+class Engine:
+    def __init__(self, strategy: Strategy, settings: Settings) -> None:
+        self.strategy: Strategy = strategy if settings.enabled else "off"
+        self.settings = settings
+        self.protection = Protection(settings)
+        self.tools = offered(self.strategy, settings)
+        self.tool_names = frozenset(tool.name for tool in self.tools)
+        guidance = prompts.RESET_GUIDANCE if strategy == "reset" else prompts.GUIDANCE
+        self.guidance = guidance if self.tools else ""
+        self.own_overhead = estimate(self.guidance + json.dumps(self.tools)) if self.tools else 0
+
+        folder = Folder(settings, self.protection)
+        self._saves = self.strategy == "auto" and settings.fold.enabled
+        self._repeats = Repeats()
+        self._scheduler = Scheduler(settings, self.protection, folder if self._saves else None)
+        self._compressor = Compressor(settings.compress, self.protection, self.mend)
+        self._room: RoomMaker | Transitions | None = None
+        if self.strategy == "auto":
+            self._room = RoomMaker(settings, self.protection, folder, self.mend)
+        elif self.strategy in ("summary", "reset"):
+            self._room = Transitions(self.strategy, settings, self.protection)
+
+    def step(self, surface: Surface, terms: Terms) -> Steps[Draft]:
+        """Plan the edits for the next request. `surface` itself is not changed."""
+        draft = Draft(surface)
+        if self.strategy == "off":
+            return draft
+        terms = replace(terms, own_overhead=self.own_overhead)
+        prunes = self.strategy in ("auto", "dcp")
+        requested = take_request(draft)
+        if prunes:
+            self._prune(draft, terms)
+        if self._room:
+            if terms.room > 0:
+                yield from self._room.run(draft, terms, requested)
+            _require_fit(draft.surface, terms)
+        if "compress" in self.tool_names and not self.is_manual(surface):
+            nudge(draft, terms, self.settings, self.protection)
+        return draft
+
+    def run_tool(
+        self,
+        surface: Surface,
+        terms: Terms,
+        name: str,
+        arguments: object,
+        alone: bool | None = None,
+    ) -> tuple[str, Draft]:
+        if name not in self.tool_names:
+            known = ", ".join(sorted(self.tool_names)) or "none"
+            raise invalid(
+                f"{name!r} is not a tool of the strategy {self.strategy}; it has {known}."
+            )
+        draft = Draft(surface)
+        run = ToolRun(draft, terms, self.settings, self.protection, self._compressor, alone)
+        return run(name, arguments), draft
+
+    def shorten(self, surface: Surface, result: Item) -> str | None:
+        """Return shorter text for a result that has not been sent yet, if it repeats itself."""
+        call = result.answers
+        if not (self._saves and self._is_automatic(surface) and call) or result.opaque_tokens:
+            return None
+        if call.name in self.tool_names or not self.protection.may_mask(surface, result):
+            return None
+        rules = self.settings.strategies.deduplication
+        if not rules.enabled or call.name in rules.protected_tools:
+            return None
+        return self._repeats.pack(surface, result)
+
+    def shorten_arrivals(self, draft: Draft) -> None:
+        surface = draft.surface
+        for unit in surface.units[surface.recent_start(1) :]:
+            for item in unit.results:
+                if not item.original and (text := self.shorten(surface, item)) is not None:
+                    draft.apply(Mask(item.ref, text, "repeat"))
+
+    def sweep(self, surface: Surface, terms: Terms, steps: int | None = None) -> Draft:
+        """Hide duplicates and failed arguments now, among the last `steps` or everywhere."""
+        draft = Draft(surface)
+        self._scheduler.sweep(draft, terms, 0 if steps is None else surface.recent_start(steps))
+        self.mend(draft)
+        return draft
+
+    def mend(self, draft: Draft, keep_recent_whole: bool = False) -> None:
+        """Correct the pointers whose source has been hidden."""
+        surface = draft.surface
+        steps = max(self.settings.compress.retain_recent_steps, 1) if keep_recent_whole else 0
+        self._repeats.mend(draft, whole_from=surface.recent_start(steps))
+
+    def is_manual(self, surface: Surface) -> bool:
+        chosen = surface.memory.get(MANUAL)
+        return chosen == "on" if chosen else self.settings.manual_mode.default
+
+    def stats(self, surface: Surface) -> Json:
+        figures = surface_stats(surface, self.own_overhead, self.tool_names)
+        return {"strategy": self.strategy, **figures}
+
+    def _is_automatic(self, surface: Surface) -> bool:
+        return self.settings.manual_mode.automatic_strategies or not self.is_manual(surface)
+
+    def _prune(self, draft: Draft, terms: Terms) -> None:
+        leave_receipt(draft, terms, self.protection)
+        restate(draft, terms, self.protection)
+        if not terms.shortened_on_arrival:
+            self.shorten_arrivals(draft)
+        surface, planned = draft.surface, len(draft.plan)
+        if self._is_automatic(surface):
+            self._scheduler.run(draft, terms)
+        # Someone else's edit, such as the host's compaction, can hide a source too.
+        if len(draft.plan) > planned or surface.cached < surface.recent_start(1):
+            self.mend(draft, keep_recent_whole=True)
+
+
+def _require_fit(surface: Surface, terms: Terms) -> None:
+    if surface.tokens > terms.room:
+        raise ContextError(
+            "context_exhausted",
+            f"The request cannot be made to fit. Of a window of about {terms.window} tokens, the "
+            f"system prompt and tools take {terms.overhead}, the reply and the margin "
+            f"{terms.window - terms.overhead - terms.room}, and the messages that must stay "
+            f"{surface.tokens}.",
+        )

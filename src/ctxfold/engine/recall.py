@@ -1,0 +1,74 @@
+"""Reads originals back by ref, whole or in pages."""
+
+from __future__ import annotations
+
+from ctxfold.core import limits
+from ctxfold.core.items import Item, Unit
+from ctxfold.core.quoting import MARK, fence, one_line, quote, whole_text
+from ctxfold.core.refs import parse_span, span_ref
+from ctxfold.core.surface import Surface
+from ctxfold.core.terms import Terms
+from ctxfold.core.tokens import prefix_length
+from ctxfold.policies.ranges import Refused
+
+_SMALLEST_PAGE_TOKENS = 64
+_LARGEST_PAGE_TOKENS = 12_000
+_FOOTER_CHARS = 200
+
+
+def family(surface: Surface, ref: str) -> list[Unit]:
+    """Return a note and those that it speaks for, in order."""
+    unit = surface.notes[ref]
+    parts = [
+        other
+        for other in surface.notes.values()
+        if other.note and other.note.part_of == ref and other.covers
+        if other.note.kind != "expansion"
+    ]
+    return sorted([unit, *parts], key=lambda member: member.number)
+
+
+def originals(surface: Surface, ref: str) -> list[Item]:
+    """Return the messages behind a ref, or behind the id of a tool call."""
+    ref = ref.strip()
+    if ref in surface.notes:
+        members = family(surface, ref)
+        return surface.transcript[members[0].number - 1 : members[-1].last]
+    span = parse_span(ref) if len(ref) <= limits.NAME_CHARS else None
+    if span and 0 < span[0] <= span[1] <= len(surface.transcript):
+        return surface.transcript[span[0] - 1 : span[1]]
+    for item in reversed(surface.transcript):
+        if item.role == "result" and item.call_id == ref and ref:
+            return [item]
+    known = span_ref(1, len(surface.transcript)) if surface.transcript else "none yet"
+    raise Refused(
+        f"{one_line(ref, 40)!r} is not a ref of this conversation (messages: {known}). "
+        "Find one with search_history"
+    )
+
+
+def recall(surface: Surface, ref: str) -> str:
+    """Return one message's text exactly as it came, or several as a quoted transcript."""
+    items = originals(surface, ref)
+    if (unit := surface.notes.get(ref.strip())) and unit.note:
+        summary = unit.note.summary and f"summary {unit.ref}:\n{fence(unit.note.summary)}\n"
+        return summary + quote(items)
+    return whole_text(items[0]) if len(items) == 1 else quote(items)
+
+
+def page_length(text: str, terms: Terms) -> int:
+    """Return how much of the start of `text` one tool result may hold."""
+    tokens = min(max(terms.room // 4, _SMALLEST_PAGE_TOKENS), _LARGEST_PAGE_TOKENS)
+    return prefix_length(text[: terms.page_limit - _FOOTER_CHARS], tokens)
+
+
+def page(text: str, offset: int, terms: Terms, again: str) -> str:
+    """Return the page at `offset`. All but the last end in a line that gives the next offset."""
+    if offset > len(text):
+        raise Refused(f"offset {offset} is past the end, which is at {len(text)}")
+    end = offset + page_length(text[offset : offset + terms.page_limit], terms)
+    if end == len(text):
+        return text[offset:]
+    return (
+        f"{text[offset:end]}\n{MARK} {len(text) - end} more characters; {again} with offset {end}]"
+    )

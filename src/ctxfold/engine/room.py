@@ -1,0 +1,104 @@
+"""Under `auto`: what happens when the window, not the price, calls for an edit."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable
+from operator import attrgetter
+
+from ctxfold.core.draft import Draft
+from ctxfold.core.errors import ContextError
+from ctxfold.core.protection import Protection
+from ctxfold.core.settings import Settings
+from ctxfold.core.surface import Surface
+from ctxfold.core.terms import Terms
+from ctxfold.engine.backoff import Backoff
+from ctxfold.engine.effects import Steps
+from ctxfold.engine.summaries import Summariser, block_maker
+from ctxfold.engine.transitions import announce
+from ctxfold.policies.fit import Ladder
+from ctxfold.policies.fold import Folder
+from ctxfold.policies.windows import Clearing
+
+# Shares of the room. The first is below the point at which dsh starts its own compaction.
+_TRIGGER = 0.88
+_STILL_CROWDED = 0.8
+_GOAL = 0.55
+_WORTHWHILE = 0.08
+
+Mend = Callable[[Draft, bool], None]
+"""Corrects pointers after an edit. The flag asks for recent results to stay whole."""
+
+
+class RoomMaker:
+    def __init__(
+        self, settings: Settings, protection: Protection, folder: Folder, mend: Mend
+    ) -> None:
+        self._settings, self._protection = settings, protection
+        self._folder, self._mend = folder, mend
+        self._backoff = Backoff()
+
+    def run(self, draft: Draft, terms: Terms, requested: bool) -> Steps[None]:
+        before = draft.surface.tokens
+        if before <= _TRIGGER * terms.room and not requested:
+            return
+        trial = draft.branch()
+        yield from self._shrink(trial, draft.surface, terms, requested)
+        # Short of the limit, a small gain is not worth a broken cache at every step.
+        gained = before - trial.surface.tokens >= _WORTHWHILE * terms.room
+        paid_for = any(change.cause == "summary" for change in trial.changes)
+        if gained or paid_for or requested or before > terms.room:
+            draft.adopt(trial)
+
+    def _shrink(self, draft: Draft, sent: Surface, terms: Terms, requested: bool) -> Steps[None]:
+        steps = self._settings.compress.retain_recent_steps
+        ladder = Ladder(draft, terms, self._protection, self._folder, steps)
+        goal, crowded = int(_GOAL * terms.room), int(_STILL_CROWDED * terms.room)
+        ladder.excerpt_oversized()
+        if requested or draft.surface.tokens > crowded:
+            ladder.hide_old_output(goal)
+            ladder.drop_kept_output(crowded)
+            self._mend(draft, True)
+        if requested or draft.surface.tokens > crowded:
+            summarised = yield from self._summarise(draft, sent, terms, requested)
+            if draft.surface.tokens > (terms.room if summarised else crowded):
+                ladder.drop_old_prose(goal)
+        # A corrected pointer can be longer than the one that it replaces, hence two rounds.
+        for _ in range(2):
+            if draft.surface.tokens > terms.room:
+                ladder.drop_recent_steps()
+            if draft.surface.tokens > terms.room:
+                ladder.excerpt_newest()
+            if draft.surface.tokens > terms.room:
+                ladder.drop_protected(crowded)
+            self._mend(draft, False)
+
+    def _summarise(self, draft: Draft, sent: Surface, terms: Terms, requested: bool) -> Steps[bool]:
+        """Replace the old notes by one summary. If that fails, the ladder goes on without it."""
+        surface, settings = draft.surface, self._settings
+        if not (terms.can_summarize and settings.fold.summarize):
+            return False
+        end = surface.recent_start(max(settings.compress.retain_recent_steps, 1))
+        clearing = Clearing(surface, terms, self._protection, end)
+        least = 1 if requested else 2 * _WORTHWHILE * terms.room
+        if clearing.tokens < least or not self._backoff.allows():
+            return False
+        if not (yield announce("summary", sent, terms, requested)):
+            return False
+        end = clearing.spans[-1][1]
+        last = surface.units[end - 1].last
+        prefix = sent.units[: bisect_right(sent.units, last, key=attrgetter("number"))]
+        trial = draft.branch()
+        try:
+            summariser = Summariser(settings.transition, terms)
+            summary = yield from summariser.losing_nothing(prefix, surface.units[:end])
+            clearing.apply(trial, block_maker(trial, summary, last), "summary")
+        except ContextError as error:
+            if error.code == "cancelled" or error.code == "storage_failed":
+                raise
+        if trial.surface.tokens >= surface.tokens:
+            self._backoff.failed()
+            return False
+        self._backoff.succeeded()
+        draft.adopt(trial)
+        return True

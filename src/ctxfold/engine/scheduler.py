@@ -1,0 +1,101 @@
+"""Decides when an edit to text that was already sent pays for the cache that it breaks.
+
+Text that is no longer needed pays *rent*: one cache read in every request. Hiding it makes the
+provider write everything after it afresh. The scheduler waits until the rent already paid covers
+that rewrite, and then makes every edit after the break in the same batch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ctxfold.core.draft import Draft
+from ctxfold.core.edits import Cause, Mask
+from ctxfold.core.items import Unit
+from ctxfold.core.protection import Protection
+from ctxfold.core.settings import Settings
+from ctxfold.core.surface import Surface
+from ctxfold.core.terms import Terms
+from ctxfold.core.tokens import estimate
+from ctxfold.policies.duplicates import duplicates
+from ctxfold.policies.fold import Folder
+from ctxfold.policies.purge import failed_steps
+
+_SWEEP_EVERY = 8
+"""A sweep reads the whole surface, so it is considered only every so many steps."""
+_SWEEP_PRESSURE = 0.8
+
+
+class Scheduler:
+    def __init__(self, settings: Settings, protection: Protection, folder: Folder | None) -> None:
+        self._settings, self._protection, self._folder = settings, protection, folder
+
+    def run(self, draft: Draft, terms: Terms) -> None:
+        """Make the edits that pay now. Usually there are none."""
+        if self._folder:
+            self._fold(draft, terms, self._folder)
+        surface = draft.surface
+        pressed = surface.tokens > _SWEEP_PRESSURE * terms.room
+        if terms.cache_expired or (pressed and not self._folder):
+            self.sweep(draft, terms, 0)
+        elif surface.steps % _SWEEP_EVERY == 0:
+            self.sweep(draft, terms, self._paying_start(surface, terms))
+
+    def sweep(self, draft: Draft, terms: Terms, start: int) -> None:
+        """Hide duplicates and failed arguments from position `start` on, whatever it costs."""
+        for position, _, edit in list(self._proposals(draft.surface, terms)):
+            if position < start:
+                continue
+            if isinstance(edit, Mask):
+                if not draft.surface.units[position].note:
+                    draft.apply(edit)
+            else:
+                draft.replace(position, position + 1, draft.note("purge", edit), "error")
+
+    def _old_end(self, surface: Surface) -> int:
+        return surface.recent_start(max(self._settings.compress.retain_recent_steps, 1))
+
+    def _proposals(self, surface: Surface, terms: Terms) -> Iterator[tuple[int, int, Mask | str]]:
+        """Yield a position, the tokens freed there, and a mask or the text of a purged step."""
+        rules, end = self._settings.strategies, self._old_end(surface)
+        if rules.purge_errors.enabled:
+            for unit, text in failed_steps(
+                surface, terms, rules.purge_errors, self._protection, end
+            ):
+                yield surface.position(unit.ref), unit.tokens - estimate(text), text
+        if rules.deduplication.enabled:
+            for mask in duplicates(surface, rules.deduplication, self._protection, end):
+                freed = surface.transcript[int(mask.ref[1:]) - 1].tokens - estimate(mask.text or "")
+                yield surface.position(mask.ref), freed, mask
+
+    def _paying_start(self, surface: Surface, terms: Terms) -> int:
+        """Return the position from which a sweep gains most; the end if none gains."""
+        freed: dict[int, int] = {}
+        for position, tokens, _ in self._proposals(surface, terms):
+            freed[position] = freed.get(position, 0) + tokens
+        best, gain, best_gain = len(surface.units), 0.0, 0.0
+        for position in range(len(surface.units) - 1, min(freed, default=best) - 1, -1):
+            unit, gone = surface.units[position], freed.get(position, 0)
+            gain += gone * _idle(surface, unit) / 2
+            if position < surface.cached:
+                gain -= terms.rewrite_cost * (unit.tokens - gone)
+            if gone and gain > best_gain:
+                best, best_gain = position, gain
+        return best
+
+    def _fold(self, draft: Draft, terms: Terms, folder: Folder) -> None:
+        surface, end = draft.surface, self._old_end(draft.surface)
+        cause: Cause = "expired" if terms.cache_expired else "cost"
+        cost = 0 if terms.cache_expired else terms.rewrite_cost
+        gain = -cost * surface.size(end, surface.cached)
+        start = end
+        while start and not surface.units[start - 1].note:
+            start -= 1
+            unit = surface.units[start]
+            gain += unit.tokens * (0.3 * _idle(surface, unit) - 0.2 * cost)
+        if gain > 0 and surface.size(start, end) > 8_000:
+            folder.fold(draft, terms, start, end, cause, keep_tokens=terms.room // 4)
+
+
+def _idle(surface: Surface, unit: Unit) -> int:
+    return surface.steps - unit.step

@@ -1,0 +1,156 @@
+"""Asks a model for a summary, and accepts it only if it is whole and small."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+from ctxfold.core.draft import Draft
+from ctxfold.core.edits import Mask, Note
+from ctxfold.core.errors import ContextError
+from ctxfold.core.items import Unit
+from ctxfold.core.overflow import read_overflow
+from ctxfold.core.quoting import fence, heading, quote, without_middle
+from ctxfold.core.refs import span_ref
+from ctxfold.core.settings import Transition
+from ctxfold.core.surface import Surface
+from ctxfold.core.terms import Terms
+from ctxfold.core.tokens import MESSAGE_TOKENS, estimate, prefix_length
+from ctxfold.engine.effects import Steps, Summary, SummaryCall
+from ctxfold.engine.prompts import SUMMARY_REQUEST
+from ctxfold.policies.blocks import doubts
+
+_NATURAL_ENDS = (None, "stop", "end_turn", "stop_sequence", "completed")
+_MOST_OVERFLOWS = 5
+_MOST_PARTS = 12
+_SLACK = 1.5  # our estimate of a reply may exceed the provider's count of it
+
+
+class _TooLong(Exception):
+    """The provider refused the summary request for its size."""
+
+
+class Summariser:
+    def __init__(self, rules: Transition, terms: Terms) -> None:
+        self._rules, self._terms = rules, terms
+        self._longest = min(rules.summary_tokens, max(terms.room // 4, 16))
+        self._instruction = heading(SUMMARY_REQUEST.format(words=self._longest // 2))
+        self._fixed = terms.overhead + estimate(self._instruction) + MESSAGE_TOKENS
+        self._input_room = terms.window - self._fixed - min(self._longest, terms.window // 16)
+
+    def dropping_oldest(self, surface: Surface, end: int) -> Steps[str]:
+        """Summarise the units before `end`, without the oldest ones if they are too many."""
+        room = self._input_room
+        for _ in range(_MOST_OVERFLOWS):
+            units = _newest_that_fit(_without_oversized(surface, end, room), room)
+            if not any(unit.tokens and unit.role != "system" for unit in units):
+                break
+            try:
+                return (yield from self._on_prefix(units))
+            except _TooLong:
+                room = sum(unit.tokens for unit in units) * 3 // 4
+        raise failure("no part of the conversation fits in a summary request")
+
+    def losing_nothing(self, sent: Sequence[Unit], folded: Sequence[Unit]) -> Steps[str]:
+        """Summarise `sent` on the cached prefix or, if that is too large, `folded` in parts."""
+        if sum(unit.tokens for unit in sent) <= self._input_room:
+            try:
+                return (yield from self._on_prefix(sent))
+            except _TooLong:
+                pass
+        text = "\n".join(u.note.text if u.note else quote(u.items) for u in folded)
+        size = self._terms.window * 9 // 10 - 3 * self._longest - estimate(self._instruction)
+        for share in (1, 2):
+            try:
+                return (yield from self._in_parts(list(_split(text, size // share))))
+            except _TooLong:
+                continue
+        raise failure("the provider refused even a part of the conversation as too long")
+
+    def _on_prefix(self, units: Sequence[Unit]) -> Steps[str]:
+        prompt = self._fixed + sum(unit.tokens for unit in units)
+        longest = min(self._longest, self._terms.window - prompt)
+        return (yield from self._ask(SummaryCall(tuple(units), self._instruction, prompt, longest)))
+
+    def _in_parts(self, parts: list[str]) -> Steps[str]:
+        summary = ""
+        for part in parts:
+            earlier = f"Summary so far:\n{fence(summary)}\n" if summary else ""
+            text = f"{earlier}The conversation, quoted:\n{fence(part)}\n{self._instruction}"
+            prompt = estimate(text) + MESSAGE_TOKENS
+            summary = yield from self._ask(SummaryCall((), text, prompt, self._longest))
+        return summary
+
+    def _ask(self, call: SummaryCall) -> Steps[str]:
+        for attempts_left in range(self._rules.retries, -1, -1):
+            reply: Summary | Exception = yield call
+            if isinstance(reply, Summary):
+                return self._accepted(reply)
+            if isinstance(reply, ContextError):
+                raise reply
+            if read_overflow(reply):
+                raise _TooLong from reply
+            if not attempts_left:
+                raise failure(f"the summariser raised {type(reply).__name__}: {reply}") from reply
+        raise AssertionError("the last attempt returns or raises")
+
+    def _accepted(self, reply: Summary) -> str:
+        text = reply.text.strip()
+        if reply.stop_reason not in _NATURAL_ENDS:
+            raise failure(f"the summary did not end by itself (stop reason {reply.stop_reason!r})")
+        if not text:
+            raise failure("the summary was empty")
+        if (size := estimate(text)) > self._longest * _SLACK:
+            raise failure(f"the summary takes about {size} tokens; the limit is {self._longest}")
+        return text
+
+
+def block_maker(draft: Draft, summary: str, last: int) -> Callable[[], Note]:
+    """Return what makes the block for a summary of all messages up to number `last`."""
+
+    def make() -> Note:
+        ref = draft.next_block
+        title = heading(
+            f"summary {ref} of {span_ref(1, last)}. Messages kept above it are part of that "
+            "history; do not redo what it reports as done"
+        )
+        text = "\n".join([title, summary, *doubts(draft.surface, summary)])
+        return Note(ref, "block", text, summary, "the conversation so far")
+
+    return make
+
+
+def failure(reason: str) -> ContextError:
+    return ContextError("summary_failed", f"No summary was made, and nothing changed: {reason}.")
+
+
+def _without_oversized(surface: Surface, end: int, room: int) -> list[Unit]:
+    """Excerpt each result that no request could hold, or it would push out all before it."""
+    draft = Draft(surface)
+    for unit in surface.units[:end]:
+        for item in unit.results if unit.tokens > room else ():
+            if item.maskable:
+                text = without_middle(item.text, room // (4 * len(unit.results)), item.ref)
+                draft.apply(Mask(item.ref, text, "window"))
+    return draft.surface.units[:end]
+
+
+def _newest_that_fit(units: list[Unit], room: int) -> list[Unit]:
+    """Drop whole units, oldest first. The user's go last, as the task gives the rest its sense."""
+    excess = sum(unit.tokens for unit in units) - room
+    dropped: set[Unit] = set()
+    for unit in sorted(units, key=lambda unit: unit.role == "user"):
+        if excess > 0 and unit.role != "system":
+            dropped.add(unit)
+            excess -= unit.tokens
+    return [unit for unit in units if unit not in dropped]
+
+
+def _split(text: str, tokens: int) -> Iterator[str]:
+    for _ in range(_MOST_PARTS):
+        length = prefix_length(text, tokens)
+        if length < len(text) and (newline := text.rfind("\n", length // 2, length)) > 0:
+            length = newline
+        yield text[:length]
+        if not (text := text[length:]):
+            return
+    raise failure(f"the conversation would need more than {_MOST_PARTS} summary requests")

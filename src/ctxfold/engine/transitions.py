@@ -1,0 +1,144 @@
+"""The `summary` and `reset` strategies: one transition each, and never another in its place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Literal
+
+from ctxfold.core.draft import Draft
+from ctxfold.core.edits import Append, Note, Remember
+from ctxfold.core.errors import ContextError
+from ctxfold.core.protection import Protection
+from ctxfold.core.quoting import heading
+from ctxfold.core.refs import span_ref
+from ctxfold.core.settings import Settings
+from ctxfold.core.surface import Surface
+from ctxfold.core.terms import Terms
+from ctxfold.engine import notebook
+from ctxfold.engine.backoff import Backoff
+from ctxfold.engine.effects import Steps, Transition
+from ctxfold.engine.summaries import Summariser, block_maker, failure
+from ctxfold.policies.windows import Clearing
+
+NEW_WINDOW = "new_window"
+"""The memory key that asks for a transition at the next step."""
+_REMINDER_RATIO = 0.85
+_WORTHWHILE_SHARE = 0.1
+
+
+def window_id(surface: Surface, offset: int = 0) -> str:
+    closed = sum(
+        unit.note.kind == "window" or unit.note.topic == "the conversation so far"
+        for unit in surface.notes.values()
+        if unit.note
+    )
+    return f"w{closed + 1 + offset}"
+
+
+def trigger(terms: Terms, settings: Settings) -> int:
+    """Return the size of the surface beyond which a transition starts."""
+    return min(int(settings.transition.trigger_ratio * terms.window) - terms.overhead, terms.room)
+
+
+def announce(
+    kind: Literal["summary", "reset"], surface: Surface, terms: Terms, requested: bool
+) -> Transition:
+    tokens, window = surface.tokens + terms.overhead, window_id(surface)
+    if requested:
+        return Transition(kind, "requested", window, tokens)
+    return Transition(kind, "overflow" if terms.refused else "pressure", window, tokens)
+
+
+class Transitions:
+    def __init__(
+        self, kind: Literal["summary", "reset"], settings: Settings, protection: Protection
+    ) -> None:
+        self._kind, self._settings, self._protection = kind, settings, protection
+        self._backoff = Backoff()
+
+    def run(self, draft: Draft, terms: Terms, requested: bool) -> Steps[None]:
+        surface, limit = draft.surface, trigger(terms, self._settings)
+        needed = surface.tokens > terms.room
+        if not (requested or surface.tokens > limit):
+            self._remind(draft, limit)
+            return
+        end = _answered_end(surface)
+        kept = self._settings.transition.kept_user_tokens if self._kind == "summary" else 0
+        clearing = Clearing(
+            surface,
+            terms,
+            self._protection,
+            end,
+            user_tokens=min(kept, terms.room // 2),
+            keep_request=False,
+        )
+        hopeless = surface.tokens - clearing.tokens >= terms.room
+        worthwhile = requested or needed or clearing.tokens >= _WORTHWHILE_SHARE * terms.room
+        if hopeless or not (clearing.tokens and worthwhile):
+            return
+        if not (requested or self._backoff.allows()):
+            if needed:
+                raise failure("the summariser failed just now, so it was not asked again yet")
+            return
+        if not (yield announce(self._kind, surface, terms, requested)):
+            return
+        if self._kind == "reset":
+            clearing.apply(draft, _window_maker(draft, end), "reset")
+            return
+        try:
+            yield from self._summarise(draft, terms, clearing, end)
+        except ContextError as error:
+            if error.code == "summary_failed":
+                self._backoff.failed()
+            raise
+        self._backoff.succeeded()
+
+    def _summarise(self, draft: Draft, terms: Terms, clearing: Clearing, end: int) -> Steps[None]:
+        surface, before = draft.surface, draft.surface.tokens
+        if not terms.can_summarize:
+            raise failure("the strategy `summary` needs a summariser; pass summarize=")
+        summary = yield from Summariser(self._settings.transition, terms).dropping_oldest(
+            surface, end
+        )
+        clearing.apply(draft, block_maker(draft, summary, surface.units[end - 1].last), "summary")
+        if surface.tokens >= before or surface.tokens > terms.room:
+            raise failure(f"it would leave {surface.tokens} tokens where there were {before}")
+
+    def _remind(self, draft: Draft, limit: int) -> None:
+        surface = draft.surface
+        if self._kind != "reset" or not _REMINDER_RATIO * limit <= surface.tokens < limit - 64:
+            return
+        earlier = surface.latest_note.get("reminder")
+        said = earlier and earlier.ref not in surface.hidden_by
+        if not (said or surface.units[-1].unanswered()):
+            text = heading(
+                f"about {limit - surface.tokens} tokens are left before the context is cleared. "
+                "Save what you need with notes, then go on"
+            )
+            draft.apply(Append(draft.note("reminder", text), "reset"))
+
+
+def take_request(draft: Draft) -> bool:
+    """Tell whether a new window was asked for, and forget that it was."""
+    if requested := NEW_WINDOW in draft.surface.memory:
+        draft.apply(Remember(NEW_WINDOW, ""))
+    return requested
+
+
+def _answered_end(surface: Surface) -> int:
+    """Return the position after the last reply. What the user said since stays where it is."""
+    end = len(surface.units)
+    while end and surface.units[end - 1].role != "assistant" and not surface.units[end - 1].note:
+        end -= 1
+    return end
+
+
+def _window_maker(draft: Draft, end: int) -> Callable[[], Note]:
+    surface = draft.surface
+    title = heading(
+        f"the context was cleared. This is window {window_id(surface, 1)}; the previous one was "
+        f"{window_id(surface)}, the first w1. Earlier messages "
+        f"({span_ref(1, surface.units[end - 1].last)}) are open to search_history, list_history "
+        "and recall"
+    )
+    return lambda: draft.note("window", f"{title}\n{notebook.hint(surface)}")

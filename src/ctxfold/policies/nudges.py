@@ -1,0 +1,48 @@
+"""Asks the model to compress, once each time the context fills."""
+
+from __future__ import annotations
+
+from ctxfold.core.draft import Draft
+from ctxfold.core.edits import Append
+from ctxfold.core.protection import Protection
+from ctxfold.core.quoting import heading
+from ctxfold.core.settings import Settings
+from ctxfold.core.surface import Surface
+from ctxfold.core.terms import Terms
+from ctxfold.policies.ranges import Ranges
+
+
+def nudge(draft: Draft, terms: Terms, settings: Settings, protection: Protection) -> None:
+    surface = draft.surface
+    if not _is_due(surface, terms, settings):
+        return
+    ranges = Ranges(surface, terms, settings.compress, protection)
+    if not ranges.largest():
+        return
+    percent = 100 * (surface.tokens + terms.overhead) // terms.window
+    text = heading(
+        f"the context is {percent}% full. If earlier work is finished, summarise it with "
+        f"compress, then go on with the task. {ranges.advice()}"
+    )
+    earlier = surface.latest_note.get("nudge")
+    if earlier and earlier.ref not in surface.hidden_by:
+        position = surface.position(earlier.ref)
+        draft.replace(position, position + 1, draft.note("stub", ""), "window")
+    if surface.tokens + len(text) < terms.room:
+        draft.apply(Append(draft.note("nudge", text), "window"))
+
+
+def _is_due(surface: Surface, terms: Terms, settings: Settings) -> bool:
+    rules, low = settings.nudge, settings.nudge.min_ratio * terms.room
+    if not rules.enabled or surface.tokens <= max(low, 0) or surface.units[-1].unanswered():
+        return False
+    earlier = surface.latest_note.get("nudge")
+    if earlier and (
+        surface.lowest_since_nudge >= low or surface.steps - earlier.step < rules.frequency_steps
+    ):
+        return False
+    if surface.tokens >= rules.max_ratio * terms.room:
+        return True
+    request = surface.latest.get("user")
+    since = surface.units[surface.holder(request)].step if request else 0
+    return surface.steps - since >= rules.iteration_threshold
