@@ -1,0 +1,106 @@
+"""Keeps one session's state in step with its store, which other writers may share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from ctxfold.context.path import Path
+from ctxfold.context.rendering import Renderer
+from ctxfold.context.session import Event, Session
+from ctxfold.core.errors import invalid
+from ctxfold.core.items import Json
+from ctxfold.formats import Format
+from ctxfold.store import Conflict, Database, SessionLog
+
+T = TypeVar("T")
+MOST_CONFLICTS = 1_000
+
+
+class Conversation:
+    def __init__(self, database: Database, name: str, format: Format, setup: Json) -> None:
+        self.database, self._name, self._format, self._setup = database, name, format, setup
+        self.session = Session(SessionLog(database, name))
+        self._view: tuple[Path, Renderer] | None = None
+        self.catch_up()
+        if (stored := self.session.setup.get("format", format.name)) != format.name:
+            raise invalid(f"The session {name!r} holds {stored} messages; pass format={stored!r}.")
+
+    @property
+    def path(self) -> Path:
+        return self._opened()[0]
+
+    @property
+    def renderer(self) -> Renderer:
+        return self._opened()[1]
+
+    def catch_up(self) -> None:
+        """Read what other writers have added."""
+        current = self.session.log.is_current()
+        if current is None:
+            self.session, self._view = Session(SessionLog(self.database, self._name)), None
+        if not current:
+            self.session.catch_up()
+
+    def current(self) -> Path:
+        """Return our own path, or the stored one if another worker has carried ours further."""
+        self.catch_up()
+        session, path = self.session, self.path
+        if (
+            path.tip != session.tip
+            and path.nodes == session.lineage(session.tip)[: len(path.nodes)]
+        ):
+            self._view = None
+        self.path.refresh()
+        return self.path
+
+    def follow(self, history: Sequence[Any]) -> list[Event]:
+        """Move to `history`. Commit the events that this returns, or else `forget`."""
+        self.catch_up()
+        return self.path.follow(history)
+
+    def commit(self, events: list[Event]) -> None:
+        if events and self.session.setup != self._setup:
+            events = [["setup", self._setup], *events]
+        self.session.commit(events)
+
+    def forget(self) -> None:
+        """Drop a path that may be ahead of the store. The next use reads it again."""
+        if self._view and self.path.nodes and self.path.tip not in self.session.messages:
+            self._view = None
+
+    def retrying(self, write: Callable[[], T]) -> T:
+        """Run `write`, which reads and then commits, until no other writer gets in between."""
+        for _ in range(MOST_CONFLICTS):
+            try:
+                return write()
+            except Conflict:
+                continue
+            finally:
+                self.forget()
+        raise self.database.failure(f"other writers keep changing the session {self._name!r}")
+
+    def append(self, make_events: Callable[[], list[Event]]) -> None:
+        """Commit events that hold whatever the path is."""
+
+        def write() -> None:
+            self.catch_up()
+            self.commit(make_events())
+
+        self.retrying(write)
+
+    @contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Keep the path from other users of this object while a step waits for a model."""
+        view, self._view = self._opened(), None
+        try:
+            yield
+        finally:
+            self._view = view if view[0].session is self.session else None
+
+    def _opened(self) -> tuple[Path, Renderer]:
+        if self._view is None:
+            path = Path(self.session, self._format)
+            self._view = path, Renderer(path, self._setup["profile"]["binds_reasoning"])
+        return self._view

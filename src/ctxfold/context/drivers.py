@@ -1,0 +1,63 @@
+"""Runs a step that yields callbacks, with or without an event loop."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Generator
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Callback = Callable[[], Any]
+Work = Generator[Callback, Any, T]
+"""Yields each call of the user's code, and is sent its result or thrown its exception."""
+
+
+def _resume(work: Work[T], lock: AbstractContextManager[Any], outcome: Any) -> tuple[bool, Any]:
+    """Run to the next callback. The lock is free while the user's code runs."""
+    try:
+        with lock:
+            failed = isinstance(outcome, BaseException)
+            return False, work.throw(outcome) if failed else work.send(outcome)
+    except StopIteration as finished:
+        return True, finished.value
+
+
+def run(work: Work[T], lock: AbstractContextManager[Any]) -> T:
+    done, value = _resume(work, lock, None)
+    while not done:
+        try:
+            if isinstance(outcome := value(), Awaitable):
+                outcome = _wait(outcome)
+        except BaseException as error:
+            outcome = error
+        done, value = _resume(work, lock, outcome)
+    result: T = value
+    return result
+
+
+async def run_async(work: Work[T], lock: AbstractContextManager[Any]) -> T:
+    """The store and synchronous callbacks block, so they run in threads."""
+    import asyncio  # slow to import, and already loaded if we are here
+
+    done, value = await asyncio.to_thread(_resume, work, lock, None)
+    while not done:
+        try:
+            if isinstance(outcome := await asyncio.to_thread(value), Awaitable):
+                outcome = await outcome
+        except BaseException as error:
+            outcome = error
+        done, value = await asyncio.to_thread(_resume, work, lock, outcome)
+    result: T = value
+    return result
+
+
+def _wait(awaitable: Awaitable[Any]) -> Any:
+    """Finish an async callback for a synchronous caller, whose thread may have a loop running."""
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    async def finish() -> Any:
+        return await awaitable
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, finish()).result()

@@ -1,0 +1,273 @@
+"""One call of `prepare`: drives the engine's step, meters its calls, and commits the outcome."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from ctxfold.context.conversation import MOST_CONFLICTS, Conversation
+from ctxfold.context.drivers import Work
+from ctxfold.context.requests import Request, SummaryRequest
+from ctxfold.context.session import Event
+from ctxfold.core.draft import Draft
+from ctxfold.core.errors import ContextError
+from ctxfold.core.profile import Profile
+from ctxfold.core.terms import Terms
+from ctxfold.core.usage import Usage, read_usage
+from ctxfold.engine.effects import Summary, SummaryCall, Transition
+from ctxfold.engine.engine import Engine
+from ctxfold.engine.gauge import Sent
+from ctxfold.engine.meter import Charge, Purpose
+from ctxfold.engine.transitions import NEW_WINDOW
+from ctxfold.store import Conflict
+
+logger = logging.getLogger("ctxfold")
+_SLIDES_TO_NOTICE = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """What a `Context` was made with."""
+
+    profile: Profile
+    engine: Engine
+    clock: Callable[[], float]
+    summarize: Callable[[SummaryRequest], Any] | None
+    before_transition: Callable[[Transition], Any] | None
+    after_transition: Callable[[Transition], Any] | None
+    is_cancelled: Callable[[], bool]
+    settle: Callable[[int, object], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """What `prepare` was called with."""
+
+    history: Sequence[Any]
+    tools: Any
+    system: Any
+    max_output: int | None
+    overhead: int
+    """The tokens of `tools` and `system`."""
+
+
+@dataclass(slots=True)
+class Preparation:
+    conversation: Conversation
+    options: Options
+    prompt: Prompt
+    refused: bool = False
+    _unsaved: list[Event] = field(default_factory=list)
+    _history_saved: bool = False
+    _transition: tuple[int, Transition] | None = None
+    _vetoed: bool = False
+
+    def run(self) -> Work[Request]:
+        try:
+            for _ in range(MOST_CONFLICTS):
+                try:
+                    return (yield from self._attempt())
+                except Conflict:  # the next attempt finds the winner's plan on its path
+                    self.conversation.forget()
+                    self._close_transition("superseded")
+            raise self.conversation.database.failure("other writers keep changing the session")
+        except BaseException as error:
+            self._give_up(error)
+            raise
+
+    def _attempt(self) -> Work[Request]:
+        conversation = self.conversation
+        self._require_running()
+        self._unsaved = conversation.follow(self.prompt.history)
+        if self._history_saved:  # a message saved since then must stay the newest
+            self._unsaved = [event for event in self._unsaved if event[0] != "tip"]
+        path = conversation.path
+        path.refresh()
+        plan, terms = path.plan, self._terms()
+        draft = Draft(path.surface) if self._is_retry(terms) else (yield from self._step(terms))
+        if self._transition:
+            conversation.catch_up()
+            if conversation.path is not path or (path.refresh() and path.plan != plan):
+                raise Conflict
+        request = self._commit(draft, terms)
+        yield from self._after_transition()
+        return request
+
+    def _terms(self) -> Terms:
+        path, options = self.conversation.path, self.options
+        system = sum(item.tokens for message in path.system for item in path.format.read(message))
+        overhead, max_output = self.prompt.overhead + system, self.prompt.max_output
+        terms = path.session.gauge.terms(options.profile, overhead, max_output, options.clock())
+        if path.slides == _SLIDES_TO_NOTICE:
+            logger.warning(
+                "The history keeps losing its oldest messages, so no summary of it can be reused "
+                "and none is requested. Pass the whole history; ctxfold does the trimming."
+            )
+        can_summarize = bool(options.summarize) and path.slides < _SLIDES_TO_NOTICE
+        return replace(terms, refused=self.refused, can_summarize=can_summarize)
+
+    def _is_retry(self, terms: Terms) -> bool:
+        """Tell whether this very request was prepared last, and can be sent again as it was."""
+        path, last = self.conversation.path, self.conversation.session.last_request
+        return (
+            last is not None
+            and (last.tip, last.plan) == (path.tip, path.plan)
+            and path.surface.tokens <= terms.room
+            and not (terms.refused or terms.cache_expired or NEW_WINDOW in path.surface.memory)
+        )
+
+    def _step(self, terms: Terms) -> Work[Draft]:
+        steps = self.options.engine.step(self.conversation.path.surface, terms)
+        outcome: Any = None
+        try:
+            while True:
+                effect = steps.send(outcome)
+                if isinstance(effect, Transition):
+                    outcome = yield from self._before_transition(effect)
+                else:
+                    outcome = yield from self._summary(effect)
+        except StopIteration as finished:
+            draft: Draft = finished.value
+            return draft
+        except ContextError as error:
+            if self._vetoed and error.code == "context_exhausted":
+                message = "before_transition cancelled the transition that this request needs."
+                raise ContextError("cancelled", message) from error
+            raise
+
+    def _before_transition(self, transition: Transition) -> Work[bool]:
+        started = ["transition", transition.kind, transition.cause, transition.window]
+        self._flush(lambda: [started])
+        self._transition = len(self.conversation.session.transitions) - 1, transition
+        if hook := self.options.before_transition:
+            try:
+                self._vetoed = (yield from self._call(partial(hook, transition))) is False
+            except Exception as error:
+                raise ContextError("cancelled", f"before_transition raised {error!r}.") from error
+        return not self._vetoed
+
+    def _summary(self, call: SummaryCall) -> Work[Summary | Exception]:
+        self._require_running()
+        assert self.options.summarize, "the engine asks only if the terms allow it"
+        prompt, conversation = self.prompt, self.conversation
+        messages = conversation.renderer.excerpt(call.units, prompt.history) if call.units else []
+        messages.append(conversation.path.format.note(call.instruction))
+        tools, system = (prompt.tools, prompt.system) if call.units else (None, None)
+        request = SummaryRequest(messages, tools, system, call.max_output)
+        try:
+            self._flush(lambda: [self._reserve("summary", call.prompt_tokens, call.max_output)])
+        except ContextError as error:
+            return error
+        ticket, usage = conversation.session.meter.issued, None
+        try:
+            reply = _as_summary((yield from self._call(partial(self.options.summarize, request))))
+            usage = read_usage(reply.usage)
+        except Exception as error:
+            logger.warning("The summariser failed with %s.", type(error).__name__)
+            return error
+        finally:
+            self.options.settle(ticket, usage)
+        self._require_running()
+        return reply
+
+    def _call(self, callback: Callable[[], Any]) -> Work[Any]:
+        with self.conversation.set_aside():
+            return (yield callback)
+
+    def _commit(self, draft: Draft, terms: Terms) -> Request:
+        conversation, surface = self.conversation, draft.surface
+        path, session = conversation.path, conversation.session
+        events = path.plan_events(draft)
+        plan = len(session.plans) + len(events) - 1 if events else path.plan
+        if self._transition:
+            events.append(["outcome", self._transition[0], self._outcome(draft), False])
+        tokens = terms.overhead + surface.tokens
+        sent = Sent(self.options.clock(), tokens, tokens - surface.size(surface.cached))
+        try:
+            events.append(self._reserve("request", tokens, self.prompt.max_output or 0))
+        except ContextError:
+            conversation.commit(self._unsaved + events)  # a summary that was paid for is kept
+            self._unsaved = []
+            raise
+        events.append(["request", sent, path.tip, plan, terms.overhead, self.prompt.max_output])
+        conversation.commit(self._unsaved + events)
+        self._unsaved = []
+        path.refresh()
+        if self.options.engine.strategy == "off":
+            messages, repairs = list(self.prompt.history), tuple[str, ...]()
+        else:
+            messages, repairs = conversation.renderer.request(self.prompt.history)
+        record = partial(self.options.settle, session.meter.issued)
+        return Request(messages, session.gauge.corrected(tokens), draft.changes, repairs, record)
+
+    def _outcome(self, draft: Draft) -> str:
+        if any(change.cause in ("summary", "reset") for change in draft.changes):
+            return "committed"
+        return "cancelled" if self._vetoed else "failed"
+
+    def _after_transition(self) -> Work[None]:
+        if not self._transition:
+            return
+        index, transition = self._transition
+        outcome = self.conversation.session.transitions[index]["outcome"]
+        if outcome == "committed" and (hook := self.options.after_transition):
+            try:
+                yield from self._call(partial(hook, transition))
+            except Exception as error:
+                logger.warning("after_transition raised %r; the transition stands.", error)
+                outcome = "committed, hook failed"
+        self._close_transition(outcome)
+
+    def _close_transition(self, outcome: str) -> None:
+        if self._transition:
+            index, self._transition = self._transition[0], None
+            if self.conversation.session.transitions[index]["outcome"].startswith("committed"):
+                outcome = outcome if outcome.startswith("committed") else "committed"
+            self.conversation.append(lambda: [["outcome", index, outcome, True]])
+
+    def _give_up(self, error: BaseException) -> None:
+        """Keep the messages of a step that failed, and log how its transition ended."""
+        try:
+            code = error.code if isinstance(error, ContextError) else "cancelled"
+            if code != "storage_failed" and not isinstance(error, GeneratorExit):
+                self._flush(list)
+                self._close_transition("cancelled" if code == "cancelled" else "failed")
+        finally:
+            self.conversation.forget()
+
+    def _reserve(self, purpose: Purpose, tokens: int, output: int) -> Event:
+        session = self.conversation.session
+        usage = Usage(prompt=session.gauge.corrected(tokens), output=output)
+        charge = Charge(purpose, usage, self.options.profile.dollars(usage))
+        session.meter.require(self.options.engine.settings.budget, charge)
+        return ["reserve", *charge]
+
+    def _flush(self, make_events: Callable[[], list[Event]]) -> None:
+        """Store the new messages and these events now, ahead of the plan."""
+        conversation = self.conversation
+        for _ in range(MOST_CONFLICTS):
+            try:
+                conversation.commit(self._unsaved + make_events())
+            except Conflict:
+                conversation.catch_up()
+            else:
+                self._unsaved, self._history_saved = [], True
+                return
+        raise conversation.database.failure("other writers keep changing the session")
+
+    def _require_running(self) -> None:
+        if self.options.is_cancelled():
+            raise ContextError("cancelled", "The run was cancelled.")
+
+
+def _as_summary(reply: object) -> Summary:
+    if isinstance(reply, str) or reply is None:
+        return Summary(reply or "")
+    if not hasattr(reply, "text") or not isinstance(reply.text, str | None):
+        raise TypeError(f"it returned a {type(reply).__name__}, not text or a ctxfold.Summary")
+    return Summary(
+        reply.text or "", getattr(reply, "usage", None), getattr(reply, "stop_reason", None)
+    )

@@ -1,0 +1,178 @@
+"""Turns a surface into native messages. One that needs no change is the caller's own object."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import compress, count, groupby
+from operator import attrgetter, is_not
+from typing import Any
+
+from ctxfold.context.path import Path
+from ctxfold.context.values import clone
+from ctxfold.core.items import Item, Json, Unit
+from ctxfold.core.quoting import MARK
+
+Piece = int | Json
+"""The index of a message that is sent as it came, or a message of ours."""
+_INTERRUPTED = f"{MARK} this call was interrupted; no result was recorded]"
+
+
+class Renderer:
+    """Keeps the last rendering, and redoes it only from the first unit that has changed."""
+
+    def __init__(self, path: Path, binds_reasoning: bool) -> None:
+        self._path, self._binds_reasoning = path, binds_reasoning
+        self._revision = path.revision
+        self._units: list[Unit] = []
+        self._pieces: list[Piece] = []
+        self._repairs: list[str] = []
+        self._starts: list[tuple[int, int, int]] = []
+        """For each group of units: its position, and the pieces and repairs before it."""
+
+    def request(self, history: Sequence[Any]) -> tuple[list[Any], tuple[str, ...]]:
+        """Return the messages to send, and the repairs that they needed."""
+        units = self._path.surface.units
+        changed = compress(count(), map(is_not, self._units, units))
+        same = next(changed, min(len(units), len(self._units)))
+        if self._revision != self._path.revision:
+            same, self._revision = 0, self._path.revision
+        # The group before the change may share a native message with what follows it.
+        start, pieces, repairs = 0, 0, 0
+        while self._starts:
+            start, pieces, repairs = self._starts.pop()
+            if start < same:
+                break
+        del self._pieces[pieces:], self._repairs[repairs:]
+        for group in _groups(units[start:]):
+            self._starts.append((start, len(self._pieces), len(self._repairs)))
+            self._pieces += self._render(group, self._repairs, intact=True)
+            start += len(group)
+        self._units = units.copy()
+        return self._natives(self._pieces, history), tuple(self._repairs)
+
+    def excerpt(self, units: Sequence[Unit], history: Sequence[Any]) -> list[Any]:
+        """Render some units for a summary request."""
+        intact = not any(map(is_not, units, self._path.surface.units))
+        pieces = [piece for group in _groups(units) for piece in self._render(group, [], intact)]
+        return self._natives(pieces, history)
+
+    def _natives(self, pieces: list[Piece], history: Sequence[Any]) -> list[Any]:
+        skip = len(self._path.system)
+        body = [history[skip + piece] if type(piece) is int else clone(piece) for piece in pieces]
+        return [*history[:skip], *body]
+
+    def _render(self, group: list[Unit], repairs: list[str], intact: bool) -> list[Piece]:
+        if group[0].note:
+            return self._note(group[0])
+        items = [item for unit in group for item in unit.items]
+        repairs += [f"{self._name(item)} {item.repair}" for item in items if item.repair]
+        items = [item for item in items if not item.dropped]
+        missing = {id(call) for unit in group for call in unit.unanswered()}
+        pieces: list[Piece] = []
+        replies = list(_replies(items))
+        for reply in replies:
+            pieces += self._reply(reply, repairs, intact)
+            calls = {id(call) for item in reply for call in item.calls}
+            following = [item for item in items if id(item.answers) in calls]
+            if reply is replies[-1]:
+                following += [item for item in items if item.role not in ("assistant", "result")]
+            answers = [*self._interruptions(reply, missing, repairs), *self._parts(following)]
+            pieces += self._joined(answers) if calls else answers
+        return pieces if replies else list(self._parts(items))
+
+    def _note(self, unit: Unit) -> list[Piece]:
+        path, text = self._path, unit.items[0].text
+        if not text:
+            return []
+        if path.marked and unit.covers and unit.last >= unit.number:
+            first, last = (path.surface.transcript[n - 1].origin for n in (unit.number, unit.last))
+            shared = any(
+                i.origin == last for i in path.surface.transcript[unit.last : unit.last + 1]
+            )
+            if marked := [index for index in path.marked if first <= index <= last - shared]:
+                mark = path.format.cache_mark(path.messages[max(marked)])
+                return [path.format.marked_note(text, mark)]
+        return [path.format.note(text)]
+
+    def _reply(self, reply: list[Item], repairs: list[str], intact: bool) -> Iterator[Piece]:
+        path = self._path
+        for item in reply:
+            dangling = item is reply[-1] and item.continues and item.signed and not item.text
+            if dangling and not item.calls:
+                repairs.append(f"{self._name(item)} is reasoning with no reply and was left out")
+            elif (
+                item.signed
+                and self._binds_reasoning
+                and (not intact or path.surface.is_disturbed(item.number))
+            ):
+                if message := path.format.without_reasoning(path.messages[item.origin]):
+                    yield message
+            else:
+                yield item.origin
+
+    def _interruptions(
+        self, reply: list[Item], missing: set[int], repairs: list[str]
+    ) -> Iterator[Piece]:
+        for item in reply if missing else ():
+            for call in item.calls:
+                if id(call) in missing:
+                    repairs.append(
+                        f"{self._name(item)} has no result for its call {call.id!r}, which is "
+                        "sent as interrupted"
+                    )
+                    message = self._path.messages[item.origin]
+                    yield self._path.format.result(call, message, _INTERRUPTED)
+
+    def _parts(self, items: list[Item]) -> Iterator[Piece]:
+        path = self._path
+        for origin, members in groupby(items, attrgetter("origin")):
+            parts = list(members)
+            changed = any(part.original or part.repair for part in parts)
+            if changed or not self._is_whole(parts):
+                message = path.messages[origin]
+                patched = path.format.patch(message, parts)
+                yield origin if patched is message else patched
+            else:
+                yield origin
+
+    def _is_whole(self, parts: list[Item]) -> bool:
+        transcript, first, last = self._path.surface.transcript, parts[0], parts[-1]
+        beside = transcript[max(first.number - 2, 0) : last.number + 1]
+        return sum(item.origin == first.origin for item in beside) == len(parts)
+
+    def _joined(self, pieces: list[Piece]) -> list[Piece]:
+        path, joined = self._path, pieces[:1]
+        for piece in pieces[1:]:
+            pair = [path.messages[p] if isinstance(p, int) else p for p in (joined[-1], piece)]
+            if (both := path.format.join(*pair)) is None:
+                joined.append(piece)
+            else:
+                joined[-1] = both
+        return joined
+
+    def _name(self, item: Item) -> str:
+        return f"history[{item.origin + len(self._path.system)}] ({item.ref})"
+
+
+def _groups(units: Sequence[Unit]) -> Iterator[list[Unit]]:
+    """Group the units that were read from one native message."""
+    group: list[Unit] = []
+    for unit in units:
+        if group and (unit.note or unit.items[0].origin != group[-1].items[-1].origin):
+            yield group
+            group = []
+        group.append(unit)
+    if group:
+        yield group
+
+
+def _replies(items: list[Item]) -> Iterator[list[Item]]:
+    reply: list[Item] = []
+    for item in items:
+        if item.role == "assistant":
+            if reply and not item.continues:
+                yield reply
+                reply = []
+            reply.append(item)
+    if reply:
+        yield reply

@@ -1,0 +1,12 @@
+"""Each format reads a provider's messages into items, and patches them copy-on-write."""
+
+from ctxfold.formats.anthropic import AnthropicMessages
+from ctxfold.formats.base import Format
+from ctxfold.formats.openai import OpenAIChat
+from ctxfold.formats.responses import OpenAIResponses
+
+FORMATS: dict[str, Format] = {
+    format.name: format for format in (OpenAIChat(), AnthropicMessages(), OpenAIResponses())
+}
+
+__all__ = ["FORMATS", "Format"]

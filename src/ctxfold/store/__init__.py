@@ -1,0 +1,23 @@
+"""Keeps each session as an append-only chain of compressed, checksummed records."""
+
+from __future__ import annotations
+
+import os
+
+from ctxfold.store.database import Database
+from ctxfold.store.log import Conflict, SessionLog
+from ctxfold.store.sqlite import SQLite
+
+Location = str | os.PathLike[str]
+
+
+def open_database(location: Location, *, create: bool = True) -> Database:
+    """Open a SQLite path, ":memory:" or a postgresql:// URL."""
+    if isinstance(location, str) and location.startswith(("postgresql://", "postgres://")):
+        from ctxfold.store.postgres import Postgres  # needs an extra
+
+        return Postgres(location, create=create)
+    return SQLite(location, create=create)
+
+
+__all__ = ["Conflict", "Database", "Location", "SessionLog", "open_database"]

@@ -1,0 +1,59 @@
+"""One session's records. Each digest covers the one before, so damage anywhere is noticed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from hashlib import sha256
+from typing import Any
+
+import zstandard
+
+from ctxfold.store.codec import pack, unpack
+from ctxfold.store.database import Database, Row
+
+
+class Conflict(Exception):
+    """Another writer added a record first. Read it, then try again."""
+
+
+class SessionLog:
+    """A reader and writer with a position. A record is a list of events, stored atomically."""
+
+    def __init__(self, database: Database, session: str) -> None:
+        self._database, self._session = database, session
+        self._seq, self._digest = 0, b""
+        self._compressor = zstandard.ZstdCompressor(level=1)
+
+    def is_current(self) -> bool | None:
+        """Tell whether all records have been read; None if those that were have been deleted."""
+        found = self._database.digests(self._session, self._seq)
+        if self._seq and found[:1] != [self._digest]:
+            return None
+        return len(found) == bool(self._seq)
+
+    def unread(self) -> Iterator[Any]:
+        """Yield the events of every record after the position, and move past them."""
+        decompressor = zstandard.ZstdDecompressor()
+        for row in self._database.read(self._session, self._seq + 1):
+            if row.seq != self._seq + 1:
+                raise self._damage(f"record {self._seq + 1} is missing")
+            if not isinstance(row.body, bytes) or row.digest != self._seal(row.body):
+                raise self._damage(f"record {row.seq} does not match its checksum")
+            yield from unpack(decompressor.decompress(row.body))
+            self._seq, self._digest = row.seq, row.digest
+
+    def append(self, events: list[Any]) -> None:
+        body = self._compressor.compress(pack(events))
+        row = Row(self._seq + 1, self._seal(body), body)
+        # After a lost connection, a statement that is sent again finds its own row in place.
+        if not self._database.append(self._session, row, self._digest) and (
+            self._database.digests(self._session, row.seq)[:1] != [row.digest]
+        ):
+            raise Conflict
+        self._seq, self._digest = row.seq, row.digest
+
+    def _seal(self, body: bytes) -> bytes:
+        return sha256((self._digest or self._session.encode()) + body).digest()[:16]
+
+    def _damage(self, what: str) -> Exception:
+        return self._database.failure(f"the session {self._session!r} is damaged: {what}")
