@@ -34,6 +34,8 @@ class Run:
     model: str | None = None
     first_prompt_tokens: int | None = None
     """What the provider counted for the first request, where the log says."""
+    hour_cache: bool = False
+    """Whether the agent paid for Anthropic's one-hour cache."""
     notices: Sequence[str] = ()
 
     @property

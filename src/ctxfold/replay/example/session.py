@@ -11,6 +11,7 @@ from ctxfold.replay.example.project import Function, Module, make_project, pytes
 from ctxfold.replay.run import Message, Run, Step
 
 SYSTEM = "You are a coding agent in a Python repository. Read before you edit, and run the tests."
+MODEL = "claude-sonnet-5-5"
 START = datetime(2026, 3, 2, 9, tzinfo=UTC).timestamp()
 
 
@@ -19,7 +20,9 @@ def example_run(tasks: int = 14, seed: int = 1) -> Run:
     for _ in range(tasks):
         session.do_task()
     notice = "this run is made up: it shows the report, and says nothing about your own savings"
-    return Run(name="example", source="example", steps=session.steps, notices=[notice])
+    return Run(
+        name="example", source="generated", steps=session.steps, model=MODEL, notices=[notice]
+    )
 
 
 class _Session:

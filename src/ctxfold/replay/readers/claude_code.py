@@ -31,7 +31,10 @@ class Reader:
         self._recorder.model = self._recorder.model or model
         self._recorder.at(moment(record, "timestamp"))
         anthropic.read_message(message, self._recorder)
-        self._recorder.counted(count(optional(message, "usage", dict), *PROMPT_COUNTS))
+        usage = optional(message, "usage", dict)
+        self._recorder.counted(count(usage, *PROMPT_COUNTS))
+        if count(optional(usage, "cache_creation", dict), "ephemeral_1h_input_tokens"):
+            self._recorder.hour_cache = True
 
     def _is_copy(self, record: Json) -> bool:
         uuid = optional(record, "uuid", str)

@@ -68,11 +68,17 @@ def _read(path: Path, records: Iterator[Record]) -> list[Run]:
         leading.append(record)
         if message_list.messages_in(record.value):
             return _read_conversations(path, [*leading, *records])
-        for log in LOGS:
-            if isinstance(record.value, dict) and log.owns(record.value):
-                return [_read_log(path, log, chain(leading, records))]
+        if log := _owner(record.value):
+            return [_read_log(path, log, chain(leading, records))]
+        if isinstance(record.value, list) and any(map(_owner, record.value)):
+            # A log that was gathered into one list, as `jq -s` does.
+            return _read(path, chain((Record(record.line, v) for v in record.value), records))
     unknown = "this is not a dsh, Claude Code or Codex log, nor OpenAI or Anthropic messages"
     raise NoRun(path, unknown if leading else "it is empty")
+
+
+def _owner(value: object) -> _Log | None:
+    return next((log for log in LOGS if isinstance(value, dict) and log.owns(value)), None)
 
 
 def _read_log(path: Path, log: _Log, records: Iterable[Record]) -> Run:

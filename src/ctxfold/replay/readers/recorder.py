@@ -38,6 +38,7 @@ class Recorder:
 
     def __init__(self) -> None:
         self.model = ""
+        self.hour_cache = False
         self.notices: list[str] = []
         self._tools: list[Message] = []
         self._first_prompt_tokens = 0
@@ -120,6 +121,7 @@ class Recorder:
             tools=self._tools,
             model=self.model or None,
             first_prompt_tokens=self._first_prompt_tokens or None,
+            hour_cache=self.hour_cache,
             notices=self.notices + [f"{what} left out: {n}" for what, n in left_out.items() if n],
         )
 

@@ -84,7 +84,7 @@ def json_text(value: object) -> str:
 
 def count(holder: Json, *keys: str) -> int:
     """Add up the token counts that are present."""
-    return sum(n for key in keys if isinstance(n := holder.get(key), int) and 0 < n < 10**9)
+    return sum(int(n) for n in map(holder.get, keys) if isinstance(n, int | float) and 0 < n < 1e9)
 
 
 def moment(holder: Json, key: str) -> float | None:

@@ -1,0 +1,1 @@
+"""The replay's findings as a table, as JSON and as a page."""
