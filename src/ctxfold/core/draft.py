@@ -23,6 +23,11 @@ class Change:
     text: str
     """What the model sees in their place."""
 
+    def describe(self) -> str:
+        """Say what happened in one line that holds none of the conversation's text."""
+        sizes = f"{self.tokens_before} to {self.tokens_after} tokens"
+        return f"{self.ref or 'a new note'} went from {sizes} ({self.cause})"
+
 
 @dataclass(frozen=True, slots=True)
 class Planned:

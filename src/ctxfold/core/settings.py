@@ -22,7 +22,12 @@ class Compress:
     protect_user_messages: bool = True
     protect_tags: bool = True
     protected_tools: tuple[str, ...] = ("subagent", "subagent_fork", "skill", "todo_write")
-    protected_sources: tuple[str, ...] = ("subagent-report", "subagent-settled")
+    protected_sources: tuple[str, ...] = (
+        "subagent-report",
+        "subagent-settled",
+        "tool-jobs",
+        "skill-invocation",
+    )
 
 
 @dataclass(frozen=True, slots=True)

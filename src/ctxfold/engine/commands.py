@@ -16,6 +16,7 @@ from ctxfold.engine import recall, restoring
 from ctxfold.engine.engine import MANUAL, Engine
 from ctxfold.engine.listing import context_table
 from ctxfold.engine.stats import describe_stats
+from ctxfold.engine.transitions import NEW_WINDOW
 from ctxfold.policies.blocks import block_states
 from ctxfold.policies.ranges import Ranges, Refused
 
@@ -25,6 +26,7 @@ HELP = """\
 /dcp manual [on|off|status]     in manual mode the model is not nudged to compress
 /dcp sweep [all|last=N]         hide duplicate results now; no model is called
 /dcp compress [focus]           ask the model to compress (also /dcp-compress)
+/dcp window                     summarise, reset or fold at the next step, as if full
 /dcp show REF [--raw]           a block's summary, or with --raw the messages behind it
 /dcp decompress REF [--into-context]   show the messages, or put them back for the model
 /dcp recompress REF             undo that
@@ -57,6 +59,7 @@ class Commands:
             "manual": self._manual,
             "sweep": self._sweep,
             "compress": self._compress,
+            "window": self._window,
             "show": self._show,
             "decompress": self._decompress,
             "recompress": self._recompress,
@@ -121,6 +124,12 @@ class Commands:
         if words:
             self.prompt += f"\nThe user's focus: {' '.join(words)}"
         return "The model has been asked to compress."
+
+    def _window(self, words: list[str]) -> str:
+        if self.engine.strategy in ("off", "dcp"):
+            raise Refused(f"The strategy {self.engine.strategy} never starts a new window.")
+        self.draft.apply(Remember(NEW_WINDOW, "asked by the user"))
+        return "A new window starts at the next step."
 
     def _show(self, words: list[str]) -> str:
         ref, raw = _ref_and_flag(words, "--raw", "show")

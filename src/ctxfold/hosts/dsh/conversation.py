@@ -1,0 +1,124 @@
+"""Drives the engine for one dsh session, with the shim doing all the I/O."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ctxfold.core.draft import Draft
+from ctxfold.core.edits import Edit
+from ctxfold.core.errors import ContextError
+from ctxfold.core.items import Json
+from ctxfold.core.terms import Terms
+from ctxfold.engine.effects import Summary, SummaryCall
+from ctxfold.hosts.dsh import messages
+from ctxfold.hosts.dsh.mirror import Mirror
+from ctxfold.hosts.dsh.setup import Setup
+from ctxfold.hosts.dsh.tasks import Job, Task
+from ctxfold.hosts.dsh.writes import encode, node_seqs, record
+
+_MOST_STALE_PLANS = 20
+BUSY = "the agent is busy; try again when it is idle"
+
+
+class NotWritten(Exception):
+    """The log was left as it was. The message says why."""
+
+
+class Conversation:
+    def __init__(self, setup: Setup, header: Json) -> None:
+        self.setup, self.header, self.mirror = setup, header, Mirror(setup)
+        self._notices: list[str] = []
+        self._told: set[str] = set()
+        try:
+            self.engine = setup.engine_for(header)
+        except ContextError as error:  # an agent can write that file, and must not disable us so
+            self.engine = setup.engine_for({**header, "cwd": None})
+            self.tell(f"{error} The file is ignored.")
+
+    def tell(self, notice: str, *, topic: str = "") -> None:
+        """Tell the user, once for each topic."""
+        if (topic := topic or notice) not in self._told:
+            self._told.add(topic)
+            self._notices.append(notice)
+
+    def say(self, text: str) -> None:
+        self._notices.append(text)
+
+    def take_notices(self) -> list[str]:
+        if self.mirror.unreadable:
+            self.tell("this log has entries from another version of ctxfold; they are left alone")
+        notices, self._notices = self._notices, []
+        return notices
+
+    def terms(self, incoming: int = 0) -> Terms:
+        return self.mirror.traffic.terms(time.time(), incoming)
+
+    def plan(self, terms: Terms, start: Draft | None = None) -> Job[Draft]:
+        """Run the engine's step, making the summary calls that it asks for."""
+        revision = self.mirror.revision
+        steps = self.engine.step((start or self.mirror).surface, terms)
+        outcome: Any = None
+        while True:
+            try:
+                effect = steps.send(outcome)
+            except StopIteration as finished:
+                draft: Draft = finished.value
+                return draft
+            outcome = (
+                (yield from self._summary(effect)) if isinstance(effect, SummaryCall) else True
+            )
+            if self.mirror.revision != revision:
+                raise NotWritten("the conversation changed while the summary was being written")
+
+    def commit(
+        self, edits: Sequence[Edit], *, command_id: str | None = None, idle: bool = False
+    ) -> Job[None]:
+        """Write edits that were planned on the surface as it is now."""
+        if edits:
+            if self.mirror.brackets.if_cut_off:
+                raise NotWritten("the host is compacting this conversation")
+            yield from self.write(lambda: encode(self.mirror, edits, command_id), idle=idle)
+
+    def write(self, make_writes: Callable[[], list[Json]], *, idle: bool = False) -> Job[None]:
+        """Have the shim append. If only bookkeeping got in first, the same plan is tried again."""
+        mirror = self.mirror
+        state = mirror.revision, mirror.turn
+        for _ in range(_MOST_STALE_PLANS):
+            plan = {"seq": mirror.seq, "inTurn": mirror.turn is not None, "writes": make_writes()}
+            outcome = yield Task("commitIdle" if idle else "commit", plan)
+            if outcome.get("aborted"):
+                raise ContextError("cancelled", "The turn was cancelled.")
+            if error := outcome.get("error"):
+                raise NotWritten(
+                    BUSY if "active work" in error else f"the host's check failed: {error}"
+                )
+            if not outcome.get("stale"):
+                return
+            if state != (mirror.revision, mirror.turn):
+                break
+        raise NotWritten("the conversation changed in the meantime")
+
+    def _summary(self, call: SummaryCall) -> Job[Summary | Exception]:
+        mirror, traffic = self.mirror, self.mirror.traffic
+        try:
+            charge = traffic.charge("summary", call.prompt_tokens, call.max_output)
+            traffic.meter.require(self.engine.settings.budget, charge)
+        except ContextError as error:
+            return error
+        # Written first, so that no summary is paid for that the host would not let us keep.
+        reserve = record("reserve", prompt=call.prompt_tokens, output=call.max_output)
+        yield from self.write(lambda: [reserve])
+        system = [mirror.system_seq] if call.units and mirror.system_seq is not None else []
+        seqs = system + node_seqs(call.units, mirror.seqs)
+        reply = yield Task(
+            "ask", {"seqs": seqs, "text": call.instruction, "maxTokens": call.max_output}
+        )
+        usage, finish = messages.read_usage(reply.get("usage")), reply.get("finish") or {}
+        if reply.get("aborted") or finish.get("kind") == "aborted":
+            return ContextError("cancelled", "The turn was cancelled.")
+        yield from self.write(lambda: [record("settle", usage=usage)])
+        if failure := finish.get("failure") or reply.get("error"):
+            return RuntimeError(failure)
+        return Summary(reply["text"], usage, finish.get("kind", "unknown"))
