@@ -67,6 +67,7 @@ SAVED_FORMS = {
     "bom": lambda data: data.decode().encode("utf-8-sig"),
     "utf-16": lambda data: data.decode().encode("utf-16"),
     "blank lines": lambda data: b"\n" + data.replace(b"\n", b"\n \n"),
+    "one list": lambda data: b"[" + b",".join(data.splitlines()) + b"]",
     "no last newline": bytes.rstrip,
     "indented": lambda data: "\n".join(
         json.dumps(json.loads(line), indent=2) for line in data.splitlines()
@@ -101,6 +102,22 @@ def test_an_old_dsh_log_keeps_its_system_prompt_in_the_header(read):
     [run] = read(jsonl(records))
 
     assert messages(run) == [{"role": "system", "content": "Be brief."}, *logs.chat()]
+
+
+def test_ctxfolds_own_notes_in_a_dsh_log_are_left_out(read):
+    records = logs.dsh()
+    nudge = {"id": "ctxfold:1:nudge", "content": [logs.text("Compress soon.")]}
+    records.insert(-1, {"type": "user/message", "data": nudge, "surfaceOp": "append"})
+
+    assert messages(read(jsonl(records))[0]) == logs.chat()
+
+
+def test_claude_codes_one_hour_cache_is_noticed(read):
+    records = logs.claude_code()
+    assert not read(jsonl(records))[0].hour_cache
+    records[2]["message"]["usage"]["cache_creation"] = {"ephemeral_1h_input_tokens": 9}
+
+    assert read(jsonl(records))[0].hour_cache
 
 
 def test_conversations_one_a_line_are_runs_unless_one_extends_the_last(read):

@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from ctxfold import Change, Context, ContextError, Profile, Summary, SummaryRequest, Usage
-from ctxfold.core.refs import message_ref, parse_span
+from ctxfold import Context, ContextError, Profile, Summary, SummaryRequest, Usage
+from ctxfold.core.refs import message_ref
 from ctxfold.core.settings import Strategy
 from ctxfold.core.tokens import estimate, prefix_length
+from ctxfold.replay.edits import EditLog, batches
 from ctxfold.replay.needs import Needs, Sight, readable
-from ctxfold.replay.outcome import BASELINE, Bill, Edit, Outcome, Point, Replay
+from ctxfold.replay.outcome import BASELINE, Bill, Outcome, Point, Replay
 from ctxfold.replay.pricing import Pricing
 from ctxfold.replay.provider import Provider, tokens
 from ctxfold.replay.run import Message, Run, Step, call, reply, result
@@ -102,7 +103,7 @@ class _Player:
         system = takewhile(lambda m: m["role"] == "system", setting.run.steps[0].inputs)
         self._first_numbered = len(self._history) + len(list(system))
         """The position of m0001: the leading system prompt has no ref."""
-        self._listed: set[int] = set()
+        self._edit_log = EditLog(self._history, self._first_numbered)
 
     def play(self, on_step: Callable[[], object]) -> Outcome:
         with self._context:
@@ -113,9 +114,12 @@ class _Player:
             except ContextError as error:
                 if error.code not in STRATEGY_FAILURES:
                     raise
-                request = len(self._outcome.points) + 1
-                self._outcome.failure = f"failed at request {request}: {error}"
+                self._outcome.failure = f"failed at request {self._request_number}: {error}"
         return self._outcome
+
+    @property
+    def _request_number(self) -> int:
+        return len(self._outcome.points) + 1
 
     def _step(self, index: int, step: Step) -> None:
         self._now = self._now if step.time is None else step.time
@@ -141,9 +145,10 @@ class _Player:
         request = self._context.prepare(self._history, tools=self._tools)
         usage = self._send(request.messages)
         request.record(usage)
-        self._bill.edits += len(request.changes)
-        if self._setting.options.keep_edits:
-            self._outcome.edits += map(self._describe, request.changes)
+        for batch in batches(request.changes):
+            self._bill.edits += 1
+            if self._setting.options.keep_edits:
+                self._outcome.edits.append(self._edit_log.describe(self._request_number, batch))
         return usage.prompt
 
     def _send(self, messages: list[Message]) -> Usage:
@@ -171,21 +176,3 @@ class _Player:
         self._provider.charge_output(size)
         usage = self._send(request.messages)._replace(output=size)
         return Summary(text[: prefix_length(text, size)], usage)
-
-    def _describe(self, change: Change) -> Edit:
-        """List each message once, under the edit that first hid it: later folds span earlier."""
-        first, last = parse_span(change.ref) or (1, 0)
-        numbers = [n for n in range(first, last + 1) if n not in self._listed or first == last]
-        if first < last:
-            self._listed.update(numbers)
-        messages = ((n, self._history[self._first_numbered + n - 1]) for n in numbers)
-        return Edit(
-            request=len(self._outcome.points) + 1,
-            cause=change.cause,
-            refs=change.ref,
-            tokens_before=change.tokens_before,
-            tokens_after=change.tokens_after,
-            hidden=[(message_ref(number), message) for number, message in messages],
-            hidden_before=last - first + 1 - len(numbers),
-            shown=change.text,
-        )

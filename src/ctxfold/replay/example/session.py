@@ -12,13 +12,15 @@ from ctxfold.replay.run import Message, Run, Step
 
 SYSTEM = "You are a coding agent in a Python repository. Read before you edit, and run the tests."
 MODEL = "claude-sonnet-5-5"
+READING_SECONDS, BREAK_SECONDS = 90, 2_400
 START = datetime(2026, 3, 2, 9, tzinfo=UTC).timestamp()
 
 
 def example_run(tasks: int = 14, seed: int = 1) -> Run:
     session = _Session(Random(seed))
-    for _ in range(tasks):
+    for number in range(1, tasks + 1):
         session.do_task()
+        session.wait(BREAK_SECONDS if number % 5 == 0 else READING_SECONDS)
     notice = "this run is made up: it shows the report, and says nothing about your own savings"
     return Run(
         name="example", source="generated", steps=session.steps, model=MODEL, notices=[notice]
@@ -56,9 +58,10 @@ class _Session:
         self._test([module, *neighbours], None)
         self._step(run.reply(f"Fixed: `{function.name}` now rounds to cents. The tests pass."), [])
 
+    def wait(self, seconds: float) -> None:
+        self._now += seconds
+
     def _ask(self, text: str) -> None:
-        is_break = self._random.random() < 0.2
-        self._now += self._random.uniform(900, 5_400) if is_break else self._random.uniform(20, 200)
         self._inputs.append({"role": "user", "content": text})
 
     def _read(self, module: Module) -> None:

@@ -1,7 +1,8 @@
 """DeepSeek Harness's session logs, from format 0 to format 4.
 
 Only appended messages are read. A replacement is some manager's edit, and the replay wants the
-run as it was before any.
+run as it was before any. For the same reason, ctxfold's own notes are left out, and a result that
+it shortened on arrival is read from the record of its original.
 """
 
 from __future__ import annotations
@@ -22,6 +23,8 @@ from ctxfold.replay.readers.shapes import (
 )
 
 MESSAGES = ("system/message", "user/message", "assistant/message", "tool/result")
+OWN_ID = "ctxfold:"
+ORIGINAL = "plugin:ctxfold/original"
 PROMPT_COUNTS = ("inputTokens", "cacheReadTokens", "cacheWriteTokens")
 
 
@@ -34,12 +37,16 @@ class Reader:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._has_header = False
+        self._originals: dict[str, str] = {}
 
     def __call__(self, record: Json) -> None:
         kind = record.get("type")
         if kind == "request/header" and not self._has_header:
             self._has_header = True
             self._read_header(required(required(record, "data", dict), "header", dict))
+        elif kind == ORIGINAL:
+            data = required(record, "data", dict)
+            self._originals[required(data, "callId", str)] = required(data, "text", str)
         elif kind in MESSAGES and record.get("surfaceOp", "append") == "append":
             self._recorder.at(moment(record, "time"))
             self._read_message(kind, required(record, "data", dict))
@@ -63,8 +70,9 @@ class Reader:
             for result in of_type(parts, "tool-result") or [message]:
                 call_id = required(result, "callId" if "callId" in result else "toolCallId", str)
                 failed = bool(result.get("isError"))
-                self._recorder.result(call_id, text_of(blocks(result)), is_error=failed)
-        else:
+                text = self._originals.pop(call_id, None) or text_of(blocks(result))
+                self._recorder.result(call_id, text, is_error=failed)
+        elif not optional(message, "id", str).startswith(OWN_ID):
             self._recorder.say(kind.removesuffix("/message"), text_of(parts))
 
 

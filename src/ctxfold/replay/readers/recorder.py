@@ -10,7 +10,7 @@ from ctxfold.replay import run
 from ctxfold.replay.readers.shapes import Damage, Json, as_object
 from ctxfold.replay.run import Message, Run, Step
 
-MAX_REQUESTS = 20_000
+MAX_REQUESTS = 10_000
 
 
 @dataclass

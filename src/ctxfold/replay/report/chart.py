@@ -28,8 +28,12 @@ def _thousands(tokens: float) -> str:
     return f"{tokens / 1000:,.0f}k" if tokens >= 10_000 else f"{tokens:,.0f}"
 
 
+def _dollar_tick(amount: float) -> str:
+    return f"${amount:,.6f}".rstrip("0").rstrip(".")
+
+
 SIZE = Measure("Context size, in tokens", lambda point: point.tokens, _thousands, _thousands)
-COST = Measure("Estimated bill so far", lambda point: point.dollars, "${:g}".format, dollars)
+COST = Measure("Estimated bill so far", lambda point: point.dollars, _dollar_tick, dollars)
 
 
 @dataclass(frozen=True)
@@ -51,8 +55,8 @@ def chart(replay: Replay, measure: Measure) -> Element:
         if outcome.points
     }
     highest = max((max(values) for values in series.values()), default=0) or 1
-    step = _round_step(highest / 5)
-    scale = _Scale(replay.requests, math.ceil(highest / step) * step)
+    step = _round_step(highest / 6)
+    scale = _Scale(replay.requests, highest * 1.04)
     drawing = element(
         "svg",
         *_axes(scale, step, measure),
@@ -74,7 +78,7 @@ def _round_step(least: float) -> float:
 
 
 def _axes(scale: _Scale, step: float, measure: Measure) -> Iterator[Element]:
-    for value in (n * step for n in range(round(scale.top / step) + 1)):
+    for value in (n * step for n in range(int(scale.top / step) + 1)):
         y = scale.y(value)
         yield element("line.grid", x1=LEFT, x2=RIGHT, y1=y, y2=y)
         yield element("text.end", measure.tick(value), x=LEFT - 7, y=y + 4)

@@ -122,7 +122,7 @@ def _edit_lists(replay: Replay) -> Iterator[Element]:
                 element(f"b.{strategy}", strategy),
                 f" made {wording.counted(len(outcome.edits), 'edit')}",
             )
-            yield element("details.edits", title, *map(_edit, outcome.edits))
+            yield element("details.edits", title, *map(_edit, outcome.edits), open="")
 
 
 def _edit(edit: Edit) -> Element:
@@ -136,7 +136,7 @@ def _edit(edit: Edit) -> Element:
     hidden = [part for ref, message in edit.hidden for part in _excerpt(ref, message)]
     if edit.hidden_before:
         earlier = wording.counted(edit.hidden_before, "message")
-        hidden.insert(0, element("p.muted", f"The earlier notes for {earlier}, and:"))
+        hidden.append(element("p.muted", f"The notes that already stood for {earlier}."))
     panes = element(
         "div.panes",
         _pane("What was hidden", *hidden or [element("p.muted", "Nothing.")]),

@@ -70,11 +70,10 @@ def remarks(replay: Replay) -> list[str]:
         )
     for strategy, outcome in replay.outcomes.items():
         if outcome.failure:
-            said.append(f"{strategy} {outcome.failure}")
+            said.append(f"the strategy {strategy} {outcome.failure.removesuffix('.')}")
         elif over := outcome.bill.over_window:
-            said.append(
-                f"{strategy} passed the window in {counted(over, 'request')}, billed anyway"
-            )
+            requests = counted(over, "request")
+            said.append(f"under {strategy}, {requests} would not fit the window; billed anyway")
     return said
 
 
@@ -84,14 +83,18 @@ def caveats(total: dict[str, Outcome], summary_tokens: int) -> list[str]:
         "actions never change, so they show cost, not whether the task would still be solved.",
         "A reply that uses a name or line no longer visible is charged a recall round trip.",
     ]
-    if writers := [f"{name}: {o.bill.summaries}" for name, o in total.items() if o.bill.summaries]:
+    if summaries := sum(outcome.bill.summaries for outcome in total.values()):
         said.append(
-            f"No model was called: each summary ({', '.join(writers)}) is a stand-in of up to "
+            f"No model was called: each summary ({summaries:,} in all) is a stand-in of up to "
             f"{summary_tokens:,} tokens that keeps no facts, so recalls after one are overstated."
         )
-    if tools := [name for name in ("dcp", "reset") if name in total]:
+    if names := " and ".join(name for name in ("dcp", "reset") if name in total):
         said.append(
-            "The recorded agent never calls compress or writes notes, which understates "
-            f"{' and '.join(tools)}."
+            f"The recorded agent never compresses or writes notes, which handicaps {names}."
+        )
+    idle = (n for n in ("summary", "reset") if n in total and not total[n].bill.edits)
+    if names := " and ".join(name for name in idle if not total[name].failure):
+        said.append(
+            f"The window never filled, which {names} would wait for; try a smaller --window."
         )
     return said
