@@ -2,6 +2,8 @@
 
 import os
 
+from support.postgres import postgres_server, postgres_url  # noqa: F401
+
 os.environ.update(
     DO_NOT_TRACK="1",
     DSH_TELEMETRY_DISABLED="1",

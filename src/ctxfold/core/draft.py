@@ -22,6 +22,8 @@ class Change:
     tokens_after: int
     text: str
     """What the model sees in their place."""
+    session: str = ""
+    """Whose change it is, when it is given to `on_event`."""
 
     def describe(self) -> str:
         """Say what happened in one line that holds none of the conversation's text."""

@@ -29,7 +29,7 @@ class Account:
     plain_read: int = 0
     plain_written: int = 0
     plain_tokens: int = 0
-    """The size of the conversation had nothing been hidden."""
+    """The size of the conversation had nothing been hidden, and so nothing recalled."""
     plain_cached: int = 0
 
 
@@ -82,14 +82,15 @@ class Surface:
         item.number = number = len(self.transcript)
         if not attach(self.units, item):
             if item.role == "assistant":
-                self._bill_request()
+                self._bill_request(item)
                 self.steps += 1
             size = 0 if item.dropped else item.tokens
             self.units.append(Unit((item,), number, number, self.steps, size))
         if item.dropped:
             return
         self.tokens += item.tokens
-        self.account.plain_tokens += item.tokens
+        if not item.is_own_exchange:
+            self.account.plain_tokens += item.tokens
         self.latest[item.role] = number
         if item.answers and not item.failed:
             self.latest[f"tool:{item.answers.name}"] = number
@@ -195,13 +196,14 @@ class Surface:
             after = min(after, self.disturbed.pop()[0])
         self.disturbed.append((after, len(self.transcript)))
 
-    def _bill_request(self) -> None:
+    def _bill_request(self, reply: Item) -> None:
         """Count the request that the arriving reply answers."""
         account, fresh = self.account, self.size(self.cached)
         account.read += self.tokens - fresh
         account.written += fresh
-        account.plain_read += account.plain_cached
-        account.plain_written += account.plain_tokens - account.plain_cached
-        account.plain_cached = account.plain_tokens
+        if not reply.is_own_exchange:
+            account.plain_read += account.plain_cached
+            account.plain_written += account.plain_tokens - account.plain_cached
+            account.plain_cached = account.plain_tokens
         self.cached = len(self.units)
         self.lowest_since_nudge = min(self.lowest_since_nudge, self.tokens)

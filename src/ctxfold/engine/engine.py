@@ -125,7 +125,7 @@ class Engine:
         return chosen == "on" if chosen else self.settings.manual_mode.default
 
     def stats(self, surface: Surface) -> Json:
-        figures = surface_stats(surface, self.own_overhead, self.tool_names)
+        figures = surface_stats(surface, self.own_overhead)
         return {"strategy": self.strategy, **figures}
 
     def _is_automatic(self, surface: Surface) -> bool:

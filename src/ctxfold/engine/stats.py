@@ -8,17 +8,12 @@ from ctxfold.engine.transitions import window_id
 from ctxfold.policies.blocks import block_states
 
 
-def surface_stats(surface: Surface, own_overhead: int, own_tools: frozenset[str]) -> Json:
+def surface_stats(surface: Surface, own_overhead: int) -> Json:
     """`own_overhead` is what our schemas and guidance add to each request."""
     account = surface.account
     saved = {cause: tokens for cause, tokens in surface.saved.items() if cause != "host"}
     # The calls of our tools exist only because of us, so hiding them saves nothing.
-    exchanges = [
-        item
-        for item in surface.transcript
-        if (item.answers and item.answers.name in own_tools)
-        or (item.calls and all(call.name in own_tools for call in item.calls))
-    ]
+    exchanges = [item for item in surface.transcript if item.is_own_exchange]
     overhead = own_overhead + sum(item.tokens for item in exchanges)
     return {
         "messages": len(surface.transcript),
