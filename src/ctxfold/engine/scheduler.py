@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ctxfold.core.draft import Draft
-from ctxfold.core.edits import Cause, Mask
+from ctxfold.core.edits import Mask
 from ctxfold.core.items import Unit
 from ctxfold.core.protection import Protection
 from ctxfold.core.settings import Settings
@@ -21,6 +21,8 @@ from ctxfold.policies.duplicates import duplicates
 from ctxfold.policies.fold import Folder
 from ctxfold.policies.purge import failed_steps
 
+_FOLD_EVERY = 3
+"""Steps. Looking more often costs time and saves nothing."""
 _SWEEP_EVERY = 8
 """A sweep reads the whole surface, so it is considered only every so many steps."""
 _SWEEP_PRESSURE = 0.8
@@ -32,9 +34,9 @@ class Scheduler:
 
     def run(self, draft: Draft, terms: Terms) -> None:
         """Make the edits that pay now. Usually there are none."""
-        if self._folder:
-            self._fold(draft, terms, self._folder)
         surface = draft.surface
+        if self._folder and (terms.cache_expired or surface.steps % _FOLD_EVERY == 0):
+            self._folder.fold_if_it_pays(draft, terms, self._old_end(surface))
         pressed = surface.tokens > _SWEEP_PRESSURE * terms.room
         if terms.cache_expired or (pressed and not self._folder):
             self.sweep(draft, terms, 0)
@@ -82,19 +84,6 @@ class Scheduler:
             if gone and gain > best_gain:
                 best, best_gain = position, gain
         return best
-
-    def _fold(self, draft: Draft, terms: Terms, folder: Folder) -> None:
-        surface, end = draft.surface, self._old_end(draft.surface)
-        cause: Cause = "expired" if terms.cache_expired else "cost"
-        cost = 0 if terms.cache_expired else terms.rewrite_cost
-        gain = -cost * surface.size(end, surface.cached)
-        start = end
-        while start and not surface.units[start - 1].note:
-            start -= 1
-            unit = surface.units[start]
-            gain += unit.tokens * (0.3 * _idle(surface, unit) - 0.2 * cost)
-        if gain > 0 and surface.size(start, end) > 8_000:
-            folder.fold(draft, terms, start, end, cause, keep_tokens=terms.room // 4)
 
 
 def _idle(surface: Surface, unit: Unit) -> int:

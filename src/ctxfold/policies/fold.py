@@ -1,45 +1,150 @@
-"""Folds old steps into notes, by code alone."""
+"""Folds old steps into notes, by code alone.
+
+Each stretch of steps between the user's messages becomes a ledger. What is worth keeping of their
+output goes into a last note of its own, so that the next fold can replace it and leave the ledgers
+before it in the cache.
+"""
 
 from __future__ import annotations
 
+from bisect import bisect_left
+from operator import attrgetter
+from typing import TYPE_CHECKING, NamedTuple
+
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Cause
+from ctxfold.core.items import Unit
 from ctxfold.core.protection import Protection
 from ctxfold.core.settings import Settings
 from ctxfold.core.spans import runs
+from ctxfold.core.surface import Surface
 from ctxfold.core.terms import Terms
-from ctxfold.policies.ledger import ledger
+from ctxfold.core.tokens import MESSAGE_TOKENS, estimate
+from ctxfold.policies.economics import best_start
+from ctxfold.policies.ledger import ledger, ledger_tokens, with_excerpts
+
+if TYPE_CHECKING:
+    from ctxfold.policies.appraisal import Appraisal, Appraiser
+
+_REACH = 600
+"""Messages. Only the window or an expired cache folds anything older."""
+_KEPT_OF_STEPS = 0.15
+_KEPT_OF_NOTES = 0.5
+"""With `_KEPT_OF_STEPS`, a guess that spares most steps the cost of an appraisal."""
+_KEPT_OF_ROOM = 0.25
+
+Span = tuple[int, int]
+
+
+class _Ledger(NamedTuple):
+    start: int
+    stop: int
+    text: str
 
 
 class Folder:
     """One per conversation. Whatever it keeps between calls is a memo, never state."""
 
     def __init__(self, settings: Settings, protection: Protection) -> None:
-        self._protection = protection
+        self._caution, self._protection = settings.fold.caution, protection
+        self._appraiser: Appraiser | None = None
 
     def fold(
         self, draft: Draft, terms: Terms, start: int, end: int, cause: Cause, *, keep_tokens: int
     ) -> None:
-        """Fold what may be folded from `start` to `end`, keeping at most `keep_tokens` of output.
+        """Fold what may be folded from `start` to `end`, keeping at most `keep_tokens` of output."""
+        spans = self._spans(draft.surface, terms, start, end)
+        appraisal = self._appraise(draft.surface, terms, spans) if spans and keep_tokens else None
+        _write(draft, spans, appraisal, keep_tokens, cause)
 
-        A `stub` note stays as it is: the window has already taken its prose.
-        """
+    def fold_if_it_pays(self, draft: Draft, terms: Terms, end: int) -> None:
         surface = draft.surface
-        spans = runs(
-            surface,
-            terms,
-            start,
-            end,
-            lambda unit: (
-                self._protection.may_fold(surface, unit)
-                and not (unit.note and unit.note.kind == "stub")
-            ),
+        oldest = 0 if terms.cache_expired else len(surface.transcript) - _REACH
+        reach = bisect_left(surface.units, oldest, key=attrgetter("last"))
+        spans = self._spans(surface, terms, reach, end)
+        units = {at: surface.units[at] for span in spans for at in range(*span)}
+        bare = {at: ledger_tokens(unit) for at, unit in units.items()}
+        guess = {at: _guess(unit, bare[at]) for at, unit in units.items()}
+        if best_start(surface, terms, guess) is None:
+            return
+        appraisal = self._appraise(surface, terms, spans)
+        kept = appraisal.kept_tokens(end) if appraisal else [0.0] * end
+        start = best_start(surface, terms, {at: bare[at] + kept[at] for at in units})
+        if start is not None:
+            spans = [(max(first, start), stop) for first, stop in spans if stop > start]
+            cause: Cause = "expired" if terms.cache_expired else "cost"
+            _write(draft, spans, appraisal, int(_KEPT_OF_ROOM * terms.room), cause)
+
+    def _spans(self, surface: Surface, terms: Terms, start: int, end: int) -> list[Span]:
+        def eligible(unit: Unit) -> bool:
+            # The window has already taken a stub's prose, and a ledger would bring it back.
+            is_stub = unit.note and unit.note.kind == "stub"
+            return not is_stub and self._protection.may_fold(surface, unit)
+
+        spans = runs(surface, terms, start, end, eligible)
+        units = surface.units
+        return [
+            (first, stop) for first, stop in spans if units[stop - 1].last >= units[first].number
+        ]
+
+    def _appraise(self, surface: Surface, terms: Terms, spans: list[Span]) -> Appraisal | None:
+        if not self._appraiser:
+            from ctxfold.policies.appraisal import Appraiser  # numpy is slow to import
+
+            self._appraiser = Appraiser(self._caution)
+        return self._appraiser.appraise(
+            surface, terms, {at for span in spans for at in range(*span)}
         )
-        for first, stop in reversed(spans):
-            originals = surface.transcript[
-                surface.units[first].number - 1 : surface.units[stop - 1].last
-            ]
-            if originals:
-                trial = draft.note("fold", ledger(originals))
-                if len(trial.text) // 3 < surface.size(first, stop):
-                    draft.replace(first, stop, trial, cause)
+
+
+def _guess(unit: Unit, bare: int) -> float:
+    return bare + (unit.tokens - bare) * (_KEPT_OF_NOTES if unit.note else _KEPT_OF_STEPS)
+
+
+def _write(
+    draft: Draft, spans: list[Span], appraisal: Appraisal | None, tokens: int, cause: Cause
+) -> None:
+    """Replace the spans by notes, which together are smaller than what they replace."""
+    surface = draft.surface
+    if appraisal and spans:
+        *earlier, last = [_ledger(surface, span) for span in _with_last_step_apart(surface, spans)]
+        notes = [note for note in earlier if _saving(surface, note) > 0]
+        most = min(tokens, sum(_saving(surface, note) for note in [*notes, last]) - 1)
+        said = "\n".join(note.text for note in [*notes, last])
+        text = _fitted(last.text, appraisal, spans[0][0], most, said)
+        notes += [last._replace(text=text)] if most >= 0 else []
+    else:
+        notes = [note for span in spans if _saving(surface, note := _ledger(surface, span)) > 0]
+    for start, stop, text in reversed(notes):
+        old = surface.units[start].note
+        if stop > start + 1 or not old or old.text != text:
+            draft.replace(start, stop, draft.note("fold", text), cause)
+
+
+def _with_last_step_apart(surface: Surface, spans: list[Span]) -> list[Span]:
+    first, stop = spans[-1]
+    holder = surface.holder(surface.units[stop - 1].last)
+    if surface.units[holder].number > surface.units[first].number:
+        return [*spans[:-1], (first, holder), (holder, stop)]
+    return spans
+
+
+def _ledger(surface: Surface, span: Span) -> _Ledger:
+    first, last = surface.units[span[0]].number, surface.units[span[1] - 1].last
+    return _Ledger(*span, ledger(surface.transcript[first - 1 : last]))
+
+
+def _saving(surface: Surface, note: _Ledger) -> int:
+    return surface.size(note.start, note.stop) - estimate(note.text) - MESSAGE_TOKENS
+
+
+def _fitted(note: str, appraisal: Appraisal, start: int, most: int, said: str) -> str:
+    """Add excerpts of at most `most` tokens to a note."""
+    budget = most
+    while budget > 0:
+        text = with_excerpts(note, appraisal.excerpts(start, budget, said))
+        added = estimate(text) - estimate(note)
+        if added <= most:
+            return text
+        budget = int(0.9 * budget * most / added)
+    return note

@@ -1,0 +1,63 @@
+"""Whether a fold pays, and where it should start.
+
+Text that is no longer needed pays *rent*: one cache read in every request. Hiding it makes the
+provider write everything after it afresh. As with any choice between renting and buying under an
+unknown future, the time to buy is when the rent already paid has reached the price. Amounts are
+in cache reads of one token.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ctxfold.core.surface import Surface
+from ctxfold.core.terms import Terms
+
+_RENT_OF_STEPS = 1.3
+_RENT_OF_NOTES = 0.15
+"""What a note kept was useful for much of its stay, so little of its rent was wasted."""
+_YOUNG = 9
+"""Steps in which output earns its rent."""
+_RECENT_WEIGHT = 2.0
+"""Every fold resends the recent steps to no gain, so it is worth waiting until they are small."""
+_FEWEST_TOKENS = 3_000
+_FIXED_COST = 20_000
+_OVERSPEND = 0.048
+"""A fold may leave the bill so far this much above that of no management, and no more."""
+
+
+def best_start(surface: Surface, terms: Terms, after: Mapping[int, float]) -> int | None:
+    """Return the position from which a fold gains most, or None if none gains.
+
+    `after` gives the tokens that each foldable unit would leave behind, by position.
+    """
+    if not after:
+        return None
+    price, end = terms.rewrite_cost, max(after) + 1
+    cached = 0 if terms.cache_expired else surface.cached
+    outlay = price * surface.size(end, cached)
+    gain, allowance = -_RECENT_WEIGHT * outlay - _FIXED_COST, _allowance(surface, terms)
+    best, best_gain, freed = None, 0.0, 0.0
+    for position in range(end - 1, min(after) - 1, -1):
+        unit = surface.units[position]
+        gone = max(unit.tokens - after.get(position, unit.tokens), 0)
+        idle = surface.steps - unit.step
+        rent = _RENT_OF_NOTES * idle if unit.note else _RENT_OF_STEPS * (idle - _YOUNG)
+        cost = price * (unit.tokens - gone if position < cached else -gone)
+        gain, outlay, freed = gain + gone * rent - cost, outlay + cost, freed + gone
+        affordable = outlay - freed <= max(allowance, 0)
+        if gone and gain > best_gain and freed >= _FEWEST_TOKENS and affordable:
+            best, best_gain = position, gain
+    return best
+
+
+def _allowance(surface: Surface, terms: Terms) -> float:
+    """Return what a fold may cost, given that the run could end with this very request."""
+    account, price = surface.account, terms.rewrite_cost
+    requests = surface.steps + 1 + price  # the overhead is written once and read ever after
+    plain = account.plain_read + (1 + price) * account.plain_written
+    plain += account.plain_tokens + price * (account.plain_tokens - account.plain_cached)
+    plain += requests * (terms.overhead - terms.own_overhead)
+    spent = account.read + (1 + price) * account.written
+    spent += surface.tokens + price * surface.size(surface.cached) + requests * terms.overhead
+    return (1 + _OVERSPEND) * plain - spent
