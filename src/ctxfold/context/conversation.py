@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -11,6 +12,8 @@ from ctxfold.context.rendering import Renderer
 from ctxfold.context.session import Event, Session
 from ctxfold.core.errors import invalid
 from ctxfold.core.items import Json
+from ctxfold.core.profile import Profile
+from ctxfold.core.usage import read_usage
 from ctxfold.formats import Format
 from ctxfold.store import Conflict, Database, SessionLog
 
@@ -21,11 +24,11 @@ MOST_CONFLICTS = 1_000
 class Conversation:
     def __init__(self, database: Database, name: str, format: Format, setup: Json) -> None:
         self.database, self._name, self._format, self._setup = database, name, format, setup
+        self.lock = threading.RLock()
+        """Held by whoever uses this object, but never while the user's code runs."""
         self.session = Session(SessionLog(database, name))
         self._view: tuple[Path, Renderer] | None = None
         self.catch_up()
-        if (stored := self.session.setup.get("format", format.name)) != format.name:
-            raise invalid(f"The session {name!r} holds {stored} messages; pass format={stored!r}.")
 
     @property
     def path(self) -> Path:
@@ -42,6 +45,10 @@ class Conversation:
             self.session, self._view = Session(SessionLog(self.database, self._name)), None
         if not current:
             self.session.catch_up()
+        if (held := self.session.setup.get("format", self._format.name)) != self._format.name:
+            raise invalid(
+                f"The session {self._name!r} holds {held} messages; pass format={held!r}."
+            )
 
     def current(self) -> Path:
         """Return our own path, or the stored one if another worker has carried ours further."""
@@ -89,6 +96,13 @@ class Conversation:
             self.commit(make_events())
 
         self.retrying(write)
+
+    def settle(self, ticket: int, reported: object, profile: Profile) -> None:
+        """Close the reservation of a model call, once, with the provider's usage if it gave any."""
+        usage = read_usage(reported)
+        event = ["settle", ticket, usage, profile.dollars(usage) if usage else 0.0]
+        with self.lock:
+            self.append(lambda: [event] if ticket in self.session.meter.open else [])
 
     @contextmanager
     def set_aside(self) -> Iterator[None]:

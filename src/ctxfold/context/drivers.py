@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Generator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -39,14 +40,25 @@ async def run_async(work: Work[T], lock: AbstractContextManager[Any]) -> T:
     """The store and synchronous callbacks block, so they run in threads."""
     import asyncio  # slow to import, and already loaded if we are here
 
-    done, value = await asyncio.to_thread(_resume, work, lock, None)
+    async def resume(outcome: Any) -> tuple[bool, Any]:
+        stretch = asyncio.ensure_future(asyncio.to_thread(_resume, work, lock, outcome))
+        try:
+            return await asyncio.shield(stretch)
+        except asyncio.CancelledError as cancellation:
+            # A thread cannot be stopped. Let it finish, so that the step ends in order.
+            with suppress(Exception):
+                if not (await stretch)[0]:
+                    await resume(cancellation)
+            raise
+
+    done, value = await resume(None)
     while not done:
         try:
             if isinstance(outcome := await asyncio.to_thread(value), Awaitable):
                 outcome = await outcome
         except BaseException as error:
             outcome = error
-        done, value = await asyncio.to_thread(_resume, work, lock, outcome)
+        done, value = await resume(outcome)
     result: T = value
     return result
 
@@ -60,4 +72,4 @@ def _wait(awaitable: Awaitable[Any]) -> Any:
         return await awaitable
 
     with ThreadPoolExecutor(1) as pool:
-        return pool.submit(asyncio.run, finish()).result()
+        return pool.submit(copy_context().run, asyncio.run, finish()).result()

@@ -10,12 +10,15 @@ from typing import Any, NamedTuple
 from ctxfold.context.session import NO_PLAN, ROOT, Event, Session, decode_edit, encode_edit
 from ctxfold.context.values import node_hash, plain, witness
 from ctxfold.core.draft import Draft
+from ctxfold.core.edits import Remember, Replace
 from ctxfold.core.errors import invalid
 from ctxfold.core.items import Item, Json
 from ctxfold.core.surface import Surface
 from ctxfold.formats.base import Format, Malformed
 
 _SLIDE_OVERLAP = 3
+_SLIDE_WEIGHT = 4
+"""A slide counts as much as this many plain extensions, and a second one within them tells."""
 _NEWEST_MESSAGES = 32
 
 
@@ -45,8 +48,9 @@ class Path:
         """The messages that carry a cache mark."""
         self.revision = 0
         """Changes whenever a message that was already here does."""
-        self.slides = 0
-        """How many times in a row the caller has dropped the start of its history."""
+        self.outdated: set[int] = set()
+        """The signed replies that were written to another view than this path now gives."""
+        self._sliding = session.sliding
         self._witnesses: list[Any] = self.messages.copy()
         self._shares_strings = not self.messages
         self._built = self._agreed = self._plans_seen = 0
@@ -56,6 +60,10 @@ class Path:
     @property
     def tip(self) -> bytes:
         return self.nodes[-1] if self.nodes else ROOT
+
+    @property
+    def is_sliding(self) -> bool:
+        return self._sliding > _SLIDE_WEIGHT
 
     def lend(self) -> None:
         """Note that the caller's history shares its strings with ours."""
@@ -74,8 +82,11 @@ class Path:
         for index in range(kept, len(body)):
             arrivals.append(self._read(body[index], parent, index + skip))
             parent = arrivals[-1].node
-        if kept < len(self.nodes):
-            self.slides = self.slides + 1 if self._has_slid(kept, arrivals) else 0
+        self._sliding = self.session.sliding
+        if kept < len(self.nodes) and self._has_slid(kept, arrivals):
+            self._sliding = min(self._sliding + _SLIDE_WEIGHT, 2 * _SLIDE_WEIGHT)
+        elif arrivals and self._sliding:
+            self._sliding -= 1
         self._take(system, body, kept, variants, arrivals)
         return list(self._news([*variants, *range(kept, len(body))]))
 
@@ -101,7 +112,8 @@ class Path:
     def plan_events(self, draft: Draft, *, at_tip: bool = False) -> list[Event]:
         """Store a draft as plans, each anchored no deeper than its edits need.
 
-        What a step did to old messages then survives a retry or an edit of the newest ones.
+        What a step did to old messages then survives a retry or an edit of the newest ones. An
+        edit may rest on any replacement before it, as a summary's empty notes rest on its block.
         """
         plans, transcript = self.session.plans, self.surface.transcript
 
@@ -111,9 +123,12 @@ class Path:
         floor = len(self.nodes) if at_tip else depth(self.surface.latest.get("assistant", 0))
         floor = max(floor, plans[self.plan].depth if self.plan != NO_PLAN else 0)
         groups: dict[int, list[Any]] = {}
-        for planned in draft.plan:
-            edits = groups.setdefault(max(floor, depth(planned.depth)), [])
-            edits.append(encode_edit(planned.edit))
+        for planned in sorted(draft.plan, key=lambda planned: isinstance(planned.edit, Remember)):
+            unseen = isinstance(planned.edit, Remember)
+            deep = floor if unseen else max(floor, depth(planned.depth))
+            groups.setdefault(deep, []).append(encode_edit(planned.edit))
+            if isinstance(planned.edit, Replace):
+                floor = deep
         parents = [self.plan, *range(len(plans), len(plans) + len(groups))]
         return [
             ["plan", self.nodes[deep - 1] if deep else ROOT, parent, deep, groups[deep]]
@@ -152,7 +167,7 @@ class Path:
             if not isinstance(message, dict):
                 raise Malformed(f"it must be an object, not {type(given).__name__}")
             node, items = node_hash(parent, message), self.format.read(message)
-        except Malformed as error:
+        except ValueError as error:
             raise invalid(
                 f"history[{index}] is not a valid {self.format.name} message: {error}."
             ) from None
@@ -201,6 +216,8 @@ class Path:
             node, message = self.nodes[index], self.messages[index]
             if session.messages.get(node) != message:
                 yield ["message", self.nodes[index - 1] if index else ROOT, node, message]
+        if self._sliding != session.sliding:
+            yield ["sliding", self._sliding]
         if self.tip != session.tip:
             yield ["tip", self.tip]
 
@@ -241,7 +258,16 @@ class Path:
             for item in items:
                 item.origin = index
                 surface.add(item)
+            if items[0].signed:
+                self._note_view(index)
             self._note_mark(index)
+
+    def _note_view(self, index: int) -> None:
+        session, parent = self.session, self.nodes[index - 1] if index else ROOT
+        if session.view_behind(parent, self.nodes[index]) == session.shows(self.plan):
+            self.outdated.discard(index)
+        else:
+            self.outdated.add(index)
 
     def _note_mark(self, index: int) -> None:
         if self.format.cache_mark(self.messages[index]):

@@ -2,51 +2,34 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from ctxfold.context.conversation import MOST_CONFLICTS, Conversation
 from ctxfold.context.drivers import Work
+from ctxfold.context.options import Options, logger
 from ctxfold.context.requests import Request, SummaryRequest
-from ctxfold.context.session import Event
+from ctxfold.context.session import Event, Session
 from ctxfold.core.draft import Draft
 from ctxfold.core.errors import ContextError
-from ctxfold.core.profile import Profile
 from ctxfold.core.terms import Terms
 from ctxfold.core.usage import Usage, read_usage
 from ctxfold.engine.effects import Summary, SummaryCall, Transition
-from ctxfold.engine.engine import Engine
 from ctxfold.engine.gauge import Sent
 from ctxfold.engine.meter import Charge, Purpose
+from ctxfold.engine.summaries import failure
 from ctxfold.engine.transitions import NEW_WINDOW
 from ctxfold.store import Conflict
-
-logger = logging.getLogger("ctxfold")
-_SLIDES_TO_NOTICE = 2
-
-
-@dataclass(frozen=True, slots=True)
-class Options:
-    """What a `Context` was made with."""
-
-    profile: Profile
-    engine: Engine
-    clock: Callable[[], float]
-    summarize: Callable[[SummaryRequest], Any] | None
-    before_transition: Callable[[Transition], Any] | None
-    after_transition: Callable[[Transition], Any] | None
-    is_cancelled: Callable[[], bool]
-    settle: Callable[[int, object], None]
 
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
     """What `prepare` was called with."""
 
-    history: Sequence[Any]
+    history: list[Any]
     tools: Any
     system: Any
     max_output: int | None
@@ -60,6 +43,8 @@ class Preparation:
     options: Options
     prompt: Prompt
     refused: bool = False
+    _session: Session | None = None
+    """The state that this attempt began with. A deleted session is replaced by another."""
     _unsaved: list[Event] = field(default_factory=list)
     _history_saved: bool = False
     _transition: tuple[int, Transition] | None = None
@@ -82,6 +67,8 @@ class Preparation:
         conversation = self.conversation
         self._require_running()
         self._unsaved = conversation.follow(self.prompt.history)
+        if conversation.session is not self._session:
+            self._session, self._history_saved = conversation.session, False
         if self._history_saved:  # a message saved since then must stay the newest
             self._unsaved = [event for event in self._unsaved if event[0] != "tip"]
         path = conversation.path
@@ -101,12 +88,17 @@ class Preparation:
         system = sum(item.tokens for message in path.system for item in path.format.read(message))
         overhead, max_output = self.prompt.overhead + system, self.prompt.max_output
         terms = path.session.gauge.terms(options.profile, overhead, max_output, options.clock())
-        if path.slides == _SLIDES_TO_NOTICE:
-            logger.warning(
+        if path.is_sliding:
+            options.warn_once(
                 "The history keeps losing its oldest messages, so no summary of it can be reused "
                 "and none is requested. Pass the whole history; ctxfold does the trimming."
             )
-        can_summarize = bool(options.summarize) and path.slides < _SLIDES_TO_NOTICE
+        if terms.room < terms.window // 10 and options.engine.strategy != "off":
+            options.warn_once(
+                "The system prompt, the tools and the reply take nearly the whole window, and "
+                "ctxfold cannot shorten those."
+            )
+        can_summarize = bool(options.summarize) and not path.is_sliding
         return replace(terms, refused=self.refused, can_summarize=can_summarize)
 
     def _is_retry(self, terms: Terms) -> bool:
@@ -166,10 +158,10 @@ class Preparation:
             reply = _as_summary((yield from self._call(partial(self.options.summarize, request))))
             usage = read_usage(reply.usage)
         except Exception as error:
-            logger.warning("The summariser failed with %s.", type(error).__name__)
+            logger.warning("The summariser failed: %.300r", error)
             return error
         finally:
-            self.options.settle(ticket, usage)
+            conversation.settle(ticket, usage, self.options.profile)
         self._require_running()
         return reply
 
@@ -200,7 +192,7 @@ class Preparation:
             messages, repairs = list(self.prompt.history), tuple[str, ...]()
         else:
             messages, repairs = conversation.renderer.request(self.prompt.history)
-        record = partial(self.options.settle, session.meter.issued)
+        record = partial(conversation.settle, session.meter.issued, profile=self.options.profile)
         return Request(messages, session.gauge.corrected(tokens), draft.changes, repairs, record)
 
     def _outcome(self, draft: Draft) -> str:
@@ -224,16 +216,22 @@ class Preparation:
     def _close_transition(self, outcome: str) -> None:
         if self._transition:
             index, self._transition = self._transition[0], None
-            if self.conversation.session.transitions[index]["outcome"].startswith("committed"):
+            assert self._session, "an attempt has begun"
+            if self._session.transitions[index]["outcome"].startswith("committed"):
                 outcome = outcome if outcome.startswith("committed") else "committed"
-            self.conversation.append(lambda: [["outcome", index, outcome, True]])
+            event = ["outcome", index, outcome, True]
+            self.conversation.append(lambda: [] if self._was_deleted() else [event])
+
+    def _was_deleted(self) -> bool:
+        return self.conversation.session is not self._session
 
     def _give_up(self, error: BaseException) -> None:
         """Keep the messages of a step that failed, and log how its transition ended."""
         try:
             code = error.code if isinstance(error, ContextError) else "cancelled"
             if code != "storage_failed" and not isinstance(error, GeneratorExit):
-                self._flush(list)
+                with suppress(Conflict):
+                    self._flush(list)
                 self._close_transition("cancelled" if code == "cancelled" else "failed")
         finally:
             self.conversation.forget()
@@ -249,6 +247,8 @@ class Preparation:
         """Store the new messages and these events now, ahead of the plan."""
         conversation = self.conversation
         for _ in range(MOST_CONFLICTS):
+            if self._was_deleted():
+                raise Conflict
             try:
                 conversation.commit(self._unsaved + make_events())
             except Conflict:
@@ -259,7 +259,7 @@ class Preparation:
         raise conversation.database.failure("other writers keep changing the session")
 
     def _require_running(self) -> None:
-        if self.options.is_cancelled():
+        if self.options.cancelled.is_set():
             raise ContextError("cancelled", "The run was cancelled.")
 
 
@@ -267,7 +267,7 @@ def _as_summary(reply: object) -> Summary:
     if isinstance(reply, str) or reply is None:
         return Summary(reply or "")
     if not hasattr(reply, "text") or not isinstance(reply.text, str | None):
-        raise TypeError(f"it returned a {type(reply).__name__}, not text or a ctxfold.Summary")
+        raise failure(f"summarize returned a {type(reply).__name__}, not text or a ctxfold.Summary")
     return Summary(
         reply.text or "", getattr(reply, "usage", None), getattr(reply, "stop_reason", None)
     )

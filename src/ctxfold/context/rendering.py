@@ -100,15 +100,16 @@ class Renderer:
             dangling = item is reply[-1] and item.continues and item.signed and not item.text
             if dangling and not item.calls:
                 repairs.append(f"{self._name(item)} is reasoning with no reply and was left out")
-            elif (
-                item.signed
-                and self._binds_reasoning
-                and (not intact or path.surface.is_disturbed(item.number))
-            ):
+            elif item.signed and self._binds_reasoning and not (intact and self._is_valid(item)):
                 if message := path.format.without_reasoning(path.messages[item.origin]):
                     yield message
             else:
                 yield item.origin
+
+    def _is_valid(self, signed: Item) -> bool:
+        """Tell whether all before a reply is still as it was when the reply was written."""
+        path = self._path
+        return not (path.surface.is_disturbed(signed.number) or signed.origin in path.outdated)
 
     def _interruptions(
         self, reply: list[Item], missing: set[int], repairs: list[str]

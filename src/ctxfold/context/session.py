@@ -35,6 +35,8 @@ class Plan(NamedTuple):
     depth: int
     """How many messages lead up to its anchor, the anchor included."""
     edits: list[list[Any]]
+    shows: int
+    """The newest plan on its line, itself included, that changes what the model sees."""
 
 
 class LastRequest(NamedTuple):
@@ -66,7 +68,13 @@ class Session:
     plans: list[Plan] = field(default_factory=list)
     plan_at: dict[bytes, int] = field(default_factory=dict)
     """The newest plan anchored at each node."""
+    requested_under: dict[bytes, int] = field(default_factory=dict)
+    """For each node that a request ended at, the `shows` of that request's plan."""
+    written_under: dict[bytes, int] = field(default_factory=dict)
+    """The same, for the request that each node answered."""
     blocks_issued: int = 0
+    sliding: int = 0
+    """The weight of evidence that the caller keeps dropping the start of its history."""
     meter: Meter = field(default_factory=Meter)
     gauge: Gauge = field(default_factory=Gauge)
     last_request: LastRequest | None = None
@@ -90,6 +98,18 @@ class Session:
             nodes.append(node)
             node = self.parents[node]
         return nodes[::-1]
+
+    def history(self) -> list[Json]:
+        return [*self.system, *(self.messages[node] for node in self.lineage(self.tip))]
+
+    def shows(self, plan: int) -> int:
+        return NO_PLAN if plan == NO_PLAN else self.plans[plan].shows
+
+    def view_behind(self, parent: bytes, node: bytes) -> int:
+        """Return the `shows` of the request that a message, stored yet or not, answered."""
+        if node in self.parents:
+            return self.written_under.get(node, NO_PLAN)
+        return self.requested_under.get(parent, NO_PLAN)
 
     def status(self) -> Json:
         """Name what is unfinished: by a crash, or because it is under way elsewhere."""
@@ -116,14 +136,21 @@ class Session:
         self.system = messages
 
     def _on_message(self, parent: bytes, node: bytes, message: Json) -> None:
+        if parent in self.requested_under:
+            self.written_under[node] = self.view_behind(parent, node)
         self.parents[node], self.messages[node] = parent, message
+
+    def _on_sliding(self, weight: int) -> None:
+        self.sliding = weight
 
     def _on_tip(self, node: bytes) -> None:
         self.tip = node
 
     def _on_plan(self, anchor: bytes, parent: int, depth: int, edits: list[list[Any]]) -> None:
         self.plan_at[anchor] = len(self.plans)
-        self.plans.append(Plan(parent, depth, edits))
+        unseen = all(edit[0] == "remember" for edit in edits)
+        shows = self.shows(parent) if unseen else len(self.plans)
+        self.plans.append(Plan(parent, depth, edits, shows))
         for edit in edits:
             if edit[0] == "replace" and (ref := edit[3][0]).startswith("b"):
                 self.blocks_issued = max(self.blocks_issued, int(ref[1:]))
@@ -136,6 +163,7 @@ class Session:
             self.gauge.refusals = 0
         self.gauge.sent(Sent(*sent))
         self.last_request = LastRequest(self.meter.issued, tip, *fields)
+        self.requested_under[tip] = self.shows(self.last_request.plan)
 
     def _on_settle(self, ticket: int, usage: list[int] | None, dollars: float) -> None:
         counted = Usage(*usage) if usage else None

@@ -12,6 +12,7 @@ from ctxfold.formats.base import Malformed
 from ctxfold.store.codec import pack
 
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
+_KEYS = _SCALARS - {bytes}
 
 
 def plain(value: Any, depth: int = 0) -> Any:
@@ -20,7 +21,7 @@ def plain(value: Any, depth: int = 0) -> Any:
         raise Malformed(f"it is nested more than {limits.NESTING} deep, or contains itself")
     kind = type(value)
     if kind is dict or isinstance(value, Mapping):
-        if not _SCALARS.issuperset(map(type, value)):
+        if not _KEYS.issuperset(map(type, value)):
             raise Malformed("it has a key that is not text")
         return {k: v if type(v) in _SCALARS else plain(v, depth + 1) for k, v in value.items()}
     if isinstance(value, list | tuple):

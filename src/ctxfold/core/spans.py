@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import takewhile
 
 from ctxfold.core.items import Unit
 from ctxfold.core.surface import Surface
@@ -40,8 +41,21 @@ def last_opening(surface: Surface, terms: Terms, start: int, end: int) -> int:
         if units[position].role != "assistant":
             break
         if _thinks(units[position]):
-            return max(position, start)
+            return end if _turn_ends(units[end:]) else max(position, start)
     return end
+
+
+def loop_thinks(surface: Surface, terms: Terms) -> bool:
+    """Tell whether a tool loop is in progress whose thinking the provider will look for."""
+    if terms.binds_reasoning or not surface.units[-1].results:
+        return False
+    loop = takewhile(lambda unit: unit.role == "assistant", reversed(surface.units))
+    return any(map(_thinks, loop))
+
+
+def _turn_ends(units: list[Unit]) -> bool:
+    """A note that stands for messages ends the turn before it for good, unlike a nudge."""
+    return any(unit.covers and unit.tokens for unit in units)
 
 
 def _thinks(unit: Unit) -> bool:

@@ -108,7 +108,8 @@ def leave_receipt(draft: Draft, terms: Terms, protection: Protection) -> None:
     ):
         prose = [item.text for item in unit.items if item.role == "assistant" and item.text.strip()]
         said = "; with it you said" if prose else ""
-        title = heading(f"your compress call stored {', '.join(blocks)} above{said}")
+        span = span_ref(unit.number, unit.last)
+        title = heading(f"your compress call {span} stored {', '.join(blocks)} above{said}")
         note = draft.note("receipt", "\n".join([title, *prose]))
         draft.replace(position, position + 1, note, "compress")
 

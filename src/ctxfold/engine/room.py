@@ -14,7 +14,7 @@ from ctxfold.core.surface import Surface
 from ctxfold.core.terms import Terms
 from ctxfold.engine.backoff import Backoff
 from ctxfold.engine.effects import Steps
-from ctxfold.engine.summaries import Summariser, block_maker
+from ctxfold.engine.summaries import SMALLEST_BLOCK_TOKENS, Summariser, block_maker
 from ctxfold.engine.transitions import announce
 from ctxfold.policies.fit import Ladder
 from ctxfold.policies.fold import Folder
@@ -25,6 +25,7 @@ _TRIGGER = 0.88
 _STILL_CROWDED = 0.8
 _GOAL = 0.55
 _WORTHWHILE = 0.08
+
 
 Mend = Callable[[Draft, bool], None]
 """Corrects pointers after an edit. The flag asks for recent results to stay whole."""
@@ -55,22 +56,21 @@ class RoomMaker:
         ladder = Ladder(draft, terms, self._protection, self._folder, steps)
         goal, crowded = int(_GOAL * terms.room), int(_STILL_CROWDED * terms.room)
         ladder.excerpt_oversized()
-        if requested or draft.surface.tokens > crowded:
+        # A summary that was asked for comes first, or a fold would leave it nothing to save.
+        summarised = requested and (yield from self._summarise(draft, sent, terms, requested))
+        if (requested and not summarised) or draft.surface.tokens > crowded:
             ladder.hide_old_output(goal)
+            if draft.surface.tokens > crowded and ladder.close_open_loop():
+                ladder.hide_old_output(goal)
             ladder.drop_kept_output(crowded)
             self._mend(draft, True)
-        if requested or draft.surface.tokens > crowded:
+        if draft.surface.tokens > crowded and not requested:
             summarised = yield from self._summarise(draft, sent, terms, requested)
-            if draft.surface.tokens > (terms.room if summarised else crowded):
-                ladder.drop_old_prose(goal)
+        if draft.surface.tokens > (terms.room if summarised else crowded):
+            ladder.drop_old_prose(goal)
         # A corrected pointer can be longer than the one that it replaces, hence two rounds.
         for _ in range(2):
-            if draft.surface.tokens > terms.room:
-                ladder.drop_recent_steps()
-            if draft.surface.tokens > terms.room:
-                ladder.excerpt_newest()
-            if draft.surface.tokens > terms.room:
-                ladder.drop_protected(crowded)
+            _force_fit(draft, ladder, terms.room)
             self._mend(draft, False)
 
     def _summarise(self, draft: Draft, sent: Surface, terms: Terms, requested: bool) -> Steps[bool]:
@@ -80,19 +80,19 @@ class RoomMaker:
             return False
         end = surface.recent_start(max(settings.compress.retain_recent_steps, 1))
         clearing = Clearing(surface, terms, self._protection, end)
-        least = 1 if requested else 2 * _WORTHWHILE * terms.room
-        if clearing.tokens < least or not self._backoff.allows():
+        least = SMALLEST_BLOCK_TOKENS if requested else 2 * _WORTHWHILE * terms.room
+        if clearing.tokens < least or not (requested or self._backoff.allows()):
             return False
         if not (yield announce("summary", sent, terms, requested)):
             return False
         end = clearing.spans[-1][1]
         last = surface.units[end - 1].last
-        prefix = sent.units[: bisect_right(sent.units, last, key=attrgetter("number"))]
+        sent_end = bisect_right(sent.units, last, key=attrgetter("number"))
         trial = draft.branch()
         try:
             summariser = Summariser(settings.transition, terms)
-            summary = yield from summariser.losing_nothing(prefix, surface.units[:end])
-            clearing.apply(trial, block_maker(trial, summary, last), "summary")
+            summary = yield from summariser.losing_nothing(sent, sent_end, surface.units[:end])
+            clearing.apply(trial, block_maker(trial, summary, last), "summary", signpost=True)
         except ContextError as error:
             if error.code == "cancelled" or error.code == "storage_failed":
                 raise
@@ -102,3 +102,16 @@ class RoomMaker:
         self._backoff.succeeded()
         draft.adopt(trial)
         return True
+
+
+def _force_fit(draft: Draft, ladder: Ladder, room: int) -> None:
+    """Go down the rungs that cost the model something. Each leaves slack for a wrong estimate."""
+    goal = int(_TRIGGER * room)
+    if draft.surface.tokens > room:
+        ladder.drop_recent_steps(goal)
+    if draft.surface.tokens > room and ladder.drop_newest_arguments():
+        ladder.drop_recent_steps(goal)
+    if draft.surface.tokens > room:
+        ladder.excerpt_newest(goal)
+    if draft.surface.tokens > room:
+        ladder.drop_protected(int(_STILL_CROWDED * room))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 from ctxfold.core.draft import Draft
@@ -19,9 +20,16 @@ from ctxfold.engine.effects import Steps, Summary, SummaryCall
 from ctxfold.engine.prompts import SUMMARY_REQUEST
 from ctxfold.policies.blocks import doubts
 
+SMALLEST_BLOCK_TOKENS = 64
+"""A heading and a sentence. Anything smaller cannot gain from a summary."""
 _NATURAL_ENDS = (None, "stop", "end_turn", "stop_sequence", "completed")
 _MOST_OVERFLOWS = 5
 _MOST_PARTS = 12
+_CALL_AS_TEXT = re.compile(
+    r"""<\W{0,3}(?:tool[_▁]calls?|function|invoke|DSML)|\[TOOL_CALLS]"""
+    r"""|(?:```\w*\s*)?\[?\s*\{\s*"(?:tool_calls"|type": ?"tool_use"|name":[^{]*"arguments")"""
+)
+"""How a tool call begins when a server passes it on as text."""
 _SLACK = 1.5  # our estimate of a reply may exceed the provider's count of it
 
 
@@ -50,18 +58,23 @@ class Summariser:
                 room = sum(unit.tokens for unit in units) * 3 // 4
         raise failure("no part of the conversation fits in a summary request")
 
-    def losing_nothing(self, sent: Sequence[Unit], folded: Sequence[Unit]) -> Steps[str]:
-        """Summarise `sent` on the cached prefix or, if that is too large, `folded` in parts."""
-        if sum(unit.tokens for unit in sent) <= self._input_room:
+    def losing_nothing(self, sent: Surface, end: int, folded: Sequence[Unit]) -> Steps[str]:
+        """Summarise the units before `end` on the cached prefix or, if too large, in parts.
+
+        `folded` is a shorter form of the same units, for when they would take too many parts.
+        """
+        if sent.size(0, end) <= self._input_room:
             try:
-                return (yield from self._on_prefix(sent))
+                return (yield from self._on_prefix(sent.units[:end]))
             except _TooLong:
                 pass
-        text = "\n".join(u.note.text if u.note else quote(u.items) for u in folded)
         size = self._terms.window * 9 // 10 - 3 * self._longest - estimate(self._instruction)
-        for share in (1, 2):
+        text = _transcript(_without_oversized(sent, end, size))
+        for part in (size, size // 2):
+            if estimate(text) > part * (_MOST_PARTS - 2):
+                text = _transcript(folded)
             try:
-                return (yield from self._in_parts(list(_split(text, size // share))))
+                return (yield from self._in_parts(list(_split(text, part))))
             except _TooLong:
                 continue
         raise failure("the provider refused even a part of the conversation as too long")
@@ -99,6 +112,8 @@ class Summariser:
             raise failure(f"the summary did not end by itself (stop reason {reply.stop_reason!r})")
         if not text:
             raise failure("the summary was empty")
+        if _CALL_AS_TEXT.match(text):
+            raise failure("the summariser answered with a tool call")
         if (size := estimate(text)) > self._longest * _SLACK:
             raise failure(f"the summary takes about {size} tokens; the limit is {self._longest}")
         return text
@@ -111,7 +126,7 @@ def block_maker(draft: Draft, summary: str, last: int) -> Callable[[], Note]:
         ref = draft.next_block
         title = heading(
             f"summary {ref} of {span_ref(1, last)}. Messages kept above it are part of that "
-            "history; do not redo what it reports as done"
+            "history; only the user's latest request is open, so do not redo finished work"
         )
         text = "\n".join([title, summary, *doubts(draft.surface, summary)])
         return Note(ref, "block", text, summary, "the conversation so far")
@@ -123,14 +138,18 @@ def failure(reason: str) -> ContextError:
     return ContextError("summary_failed", f"No summary was made, and nothing changed: {reason}.")
 
 
+def _transcript(units: Sequence[Unit]) -> str:
+    return "\n".join(unit.note.text if unit.note else quote(unit.items) for unit in units)
+
+
 def _without_oversized(surface: Surface, end: int, room: int) -> list[Unit]:
     """Excerpt each result that no request could hold, or it would push out all before it."""
     draft = Draft(surface)
-    for unit in surface.units[:end]:
-        for item in unit.results if unit.tokens > room else ():
-            if item.maskable:
-                text = without_middle(item.text, room // (4 * len(unit.results)), item.ref)
-                draft.apply(Mask(item.ref, text, "window"))
+    large = (unit for unit in surface.units[:end] if unit.tokens > room)
+    results = [item for unit in large for item in unit.results if item.maskable]
+    for item in results:
+        text = without_middle(item.text, room // (2 * max(len(results), 2)), item.ref)
+        draft.apply(Mask(item.ref, text, "window"))
     return draft.surface.units[:end]
 
 

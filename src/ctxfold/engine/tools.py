@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ctxfold.core import limits
 from ctxfold.core.draft import Draft
@@ -18,6 +18,7 @@ from ctxfold.core.terms import Terms
 from ctxfold.engine import listing, notebook, prompts, recall, search
 from ctxfold.engine.compress import Compressor
 from ctxfold.engine.transitions import NEW_WINDOW, trigger, window_id
+from ctxfold.policies.fit import free_room
 from ctxfold.policies.ranges import Ranges, Refused
 
 
@@ -60,11 +61,12 @@ class ToolRun:
 
     def recall(self, arguments: Json) -> str:
         surface, ref = self.draft.surface, _text(arguments, "ref").strip()
-        text = recall.page(
-            recall.recall(surface, ref), _offset(arguments), self.terms, f"recall {ref}"
-        )
+        whole, offset = recall.recall(surface, ref), _offset(arguments)
+        # A page must fit beside the user's messages, or one of the two would have to be cut.
+        terms = replace(self.terms, room=min(self.terms.room, 2 * free_room(surface, self.terms)))
+        text = recall.page(whole, offset, terms, f"recall {ref}")
         items = recall.originals(surface, ref)
-        if len(items) == 1 and items[0].opaque_tokens:
+        if len(items) == 1 and items[0].opaque_tokens and text == whole[offset:]:
             text += (
                 f"\n{MARK} {ref} also has parts that are not text; only the user can restore them]"
             )

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Literal
 
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Append, Note, Remember
 from ctxfold.core.errors import ContextError
+from ctxfold.core.items import Call
 from ctxfold.core.protection import Protection
 from ctxfold.core.quoting import heading
 from ctxfold.core.refs import span_ref
@@ -17,13 +19,15 @@ from ctxfold.core.terms import Terms
 from ctxfold.engine import notebook
 from ctxfold.engine.backoff import Backoff
 from ctxfold.engine.effects import Steps, Transition
-from ctxfold.engine.summaries import Summariser, block_maker, failure
+from ctxfold.engine.summaries import SMALLEST_BLOCK_TOKENS, Summariser, block_maker, failure
 from ctxfold.policies.windows import Clearing
 
 NEW_WINDOW = "new_window"
 """The memory key that asks for a transition at the next step."""
 _REMINDER_RATIO = 0.85
 _WORTHWHILE_SHARE = 0.1
+_NOTE_SHARE = 0.1
+_QUESTION = re.compile(r"[?？][^?？]{0,200}\Z")
 
 
 def window_id(surface: Surface, offset: int = 0) -> str:
@@ -62,19 +66,11 @@ class Transitions:
         if not (requested or surface.tokens > limit):
             self._remind(draft, limit)
             return
-        end = _answered_end(surface)
-        kept = self._settings.transition.kept_user_tokens if self._kind == "summary" else 0
-        clearing = Clearing(
-            surface,
-            terms,
-            self._protection,
-            end,
-            user_tokens=min(kept, terms.room // 2),
-            keep_request=False,
-        )
+        end, clearing = self._clearing(surface, terms, limit)
         hopeless = surface.tokens - clearing.tokens >= terms.room
         worthwhile = requested or needed or clearing.tokens >= _WORTHWHILE_SHARE * terms.room
-        if hopeless or not (clearing.tokens and worthwhile):
+        least = SMALLEST_BLOCK_TOKENS if self._kind == "summary" else 1
+        if hopeless or clearing.tokens < least or not worthwhile:
             return
         if not (requested or self._backoff.allows()):
             if needed:
@@ -93,16 +89,39 @@ class Transitions:
             raise
         self._backoff.succeeded()
 
+    def _clearing(self, surface: Surface, terms: Terms, limit: int) -> tuple[int, Clearing]:
+        """Choose what leaves. If that would free too little, only protected text is spared."""
+        kept = self._settings.transition.kept_user_tokens if self._kind == "summary" else 0
+        answered = _answered_end(surface)
+        protects = self._settings.compress.protect_user_messages
+        awaited = answered - _is_awaited(surface, answered, terms, protects)
+        for end, keep_restored in ((awaited, True), (awaited, False), (answered, False)):
+            clearing = Clearing(
+                surface,
+                terms,
+                self._protection,
+                end,
+                user_tokens=min(kept, terms.room // 2),
+                keep_request=False,
+                keep_restored=keep_restored,
+            )
+            left = surface.tokens - clearing.tokens + _NOTE_SHARE * terms.room
+            if left < (limit if keep_restored else terms.room):
+                break
+        return end, clearing
+
     def _summarise(self, draft: Draft, terms: Terms, clearing: Clearing, end: int) -> Steps[None]:
-        surface, before = draft.surface, draft.surface.tokens
+        surface, trial = draft.surface, draft.branch()
         if not terms.can_summarize:
-            raise failure("the strategy `summary` needs a summariser; pass summarize=")
-        summary = yield from Summariser(self._settings.transition, terms).dropping_oldest(
-            surface, end
-        )
-        clearing.apply(draft, block_maker(draft, summary, surface.units[end - 1].last), "summary")
-        if surface.tokens >= before or surface.tokens > terms.room:
-            raise failure(f"it would leave {surface.tokens} tokens where there were {before}")
+            raise failure("the strategy `summary` needs summarize= and the whole history")
+        summariser = Summariser(self._settings.transition, terms)
+        summary = yield from summariser.dropping_oldest(surface, end)
+        clearing.apply(trial, block_maker(trial, summary, surface.units[end - 1].last), "summary")
+        before, after = surface.tokens, trial.surface.tokens
+        if after < before and after <= terms.room:
+            draft.adopt(trial)
+        elif before > trigger(terms, self._settings):  # else it was only asked for, and too early
+            raise failure(f"it would leave {after} tokens where there were {before}")
 
     def _remind(self, draft: Draft, limit: int) -> None:
         surface = draft.surface
@@ -110,7 +129,8 @@ class Transitions:
             return
         earlier = surface.latest_note.get("reminder")
         said = earlier and earlier.ref not in surface.hidden_by
-        if not (said or surface.units[-1].unanswered()):
+        last = surface.units[-1]
+        if not (said or last.unanswered() or last.items[-1].role == "assistant"):
             text = heading(
                 f"about {limit - surface.tokens} tokens are left before the context is cleared. "
                 "Save what you need with notes, then go on"
@@ -133,12 +153,31 @@ def _answered_end(surface: Surface) -> int:
     return end
 
 
+def _is_awaited(surface: Surface, end: int, terms: Terms, protects_user: bool) -> bool:
+    """Tell whether the last reply, the unit before `end`, has yet to do its job.
+
+    That is a page that the model asked to read. Where the user's words are protected, it is also
+    a final report, and a question without which the user's next words would lose their sense.
+    """
+    if not end or (unit := surface.units[end - 1]).note:
+        return False
+    if calls := [call for item in unit.items for call in item.calls]:
+        return any(map(_reads_back, calls))
+    is_open = end == len(surface.units) or _QUESTION.search(unit.items[-1].text)
+    return bool(protects_user and is_open) and unit.tokens < terms.room // 4
+
+
+def _reads_back(call: Call) -> bool:
+    return call.name == "recall" or (call.name == "notes" and ("action", "read") in call.strings())
+
+
 def _window_maker(draft: Draft, end: int) -> Callable[[], Note]:
     surface = draft.surface
+    requests = sum(unit.role == "user" for unit in surface.units)
     title = heading(
         f"the context was cleared. This is window {window_id(surface, 1)}; the previous one was "
         f"{window_id(surface)}, the first w1. Earlier messages "
         f"({span_ref(1, surface.units[end - 1].last)}) are open to search_history, list_history "
-        "and recall"
+        "and recall" + ". Any request above but the user's latest is finished work" * (requests > 1)
     )
     return lambda: draft.note("window", f"{title}\n{notebook.hint(surface)}")

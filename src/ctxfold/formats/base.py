@@ -64,6 +64,9 @@ class Format(ABC):
         for holder in (message, *(content if isinstance(content, list) else ())):
             if isinstance(holder, dict) and holder.get("cache_control"):
                 return holder["cache_control"]
+            nested = holder is not message and isinstance(holder, dict) and "content" in holder
+            if nested and (mark := self.cache_mark(holder)):
+                return mark
         return None
 
     def marked_note(self, text: str, mark: Any) -> Json:

@@ -17,9 +17,10 @@ from ctxfold.core.tokens import estimate
 BlockState = Literal["active", "consumed", "absorbed", "expanded"]
 PRIOR_BLOCK_TOKENS = 2_000
 _MOST_PRIOR_REFS = 20
+_SAYS = "said|says|wrote|replied|responded|answered|confirmed|approved|agreed|told|asked|instructed"
 _ATTRIBUTED = re.compile(
-    r"""\buser\b[^\n"“.]{0,30}?\b(?:said|says|wrote|replied|answered|confirmed|approved)\b"""
-    r"""[^\n"“.]{0,12}["“]([^"”\n]{2,300})["”]|^\W{0,4}user\W{0,2}: ?["“]([^"”\n]{2,300})["”]""",
+    rf"""(?:\buser\b[^\n"“.]{{0,30}}?\b(?:{_SAYS})\b|^\W{{0,4}}user\W{{0,2}}:|用户[^\n。“]{{0,6}}?[说复认答])"""
+    r"""[^\n"“.]{0,12}?(?:["“「]([^"”」\n]{2,300})["”」]|(?<!\w)['‘]([^\n]{2,300}?)['’](?!\w))""",
     re.IGNORECASE | re.MULTILINE,
 )
 

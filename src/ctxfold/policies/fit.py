@@ -13,9 +13,10 @@ from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Mask
 from ctxfold.core.items import Item, Unit
 from ctxfold.core.protection import Protection
-from ctxfold.core.quoting import MARK, fence, heading, without_middle
+from ctxfold.core.quoting import MARK, describe_call, fence, heading, without_middle
 from ctxfold.core.refs import span_ref
 from ctxfold.core.spans import last_opening, runs
+from ctxfold.core.surface import Surface
 from ctxfold.core.terms import Terms
 from ctxfold.core.tokens import MESSAGE_TOKENS, estimate
 from ctxfold.policies.fold import Folder
@@ -23,6 +24,10 @@ from ctxfold.policies.fold import Folder
 _SMALLEST_EXCERPT = 60
 _STUB_TOKENS = 32
 _QUOTING_TOKENS = 64
+# Shares of the room.
+_LEAST_FOR_NEWEST = 1 / 16  # with less, an agent can no longer read what its tools return
+_LONG_LOOP = 0.4
+_LITTLE_PROSE = 0.15
 
 
 class Ladder:
@@ -31,15 +36,19 @@ class Ladder:
     ) -> None:
         self._draft, self._terms, self._recent_steps = draft, terms, recent
         self._protection, self._folder = protection, folder
+        self._quoted = ""
 
     def excerpt_oversized(self) -> None:
         """Cut each result that could not be sent even if everything else gave way."""
         surface = self._draft.surface
-        spoken = (unit for unit in surface.units if unit.role in ("user", "system"))
-        free = max(self._terms.room - sum(unit.tokens for unit in spoken), self._terms.room // 4)
-        for item in self._results(0, len(surface.units)):
-            if item.tokens > free:
-                self._excerpt(item, free // 3)
+        free = max(free_room(surface, self._terms), self._terms.room // 4)
+        oversized = [
+            item
+            for item in self._results(0, len(surface.units))
+            if item.tokens > (self._terms.room if _is_page(item) else free)
+        ]
+        for item in oversized:
+            self._excerpt(item, max(free * 2 // 3 // max(len(oversized), 2), _SMALLEST_EXCERPT))
 
     def hide_old_output(self, goal: int) -> None:
         surface, end = self._draft.surface, self._old_end()
@@ -51,32 +60,52 @@ class Ladder:
         if self._excess(goal):
             self._folder.fold(self._draft, self._terms, 0, self._old_end(), "window", keep_tokens=0)
 
-    def drop_old_prose(self, goal: int) -> None:
-        self._stub(self._old_end, goal, self._is_unprotected)
-        self._stub(self._old_end, goal, lambda u: self._is_unprotected(u) or self._is_bare_block(u))
+    def close_open_loop(self) -> bool:
+        """End a long tool loop whose only thinking is at its start, so that it can be folded."""
+        surface, end = self._draft.surface, self._old_end()
+        opening = last_opening(surface, self._terms, 0, end)
+        return surface.size(opening, end) > _LONG_LOOP * self._terms.room and self._quote_newest()
 
-    def drop_recent_steps(self) -> None:
-        room = self._terms.room
-        self._mask(self._newest_start(), room)
-        if self._excess(room):
+    def drop_old_prose(self, goal: int) -> None:
+        def is_prose(unit: Unit) -> bool:
+            return self._is_unprotected(unit) and not self._is_restored(unit)
+
+        def is_prose_or_summary(unit: Unit) -> bool:
+            return is_prose(unit) or self._is_bare_block(unit)
+
+        old = self._draft.surface.units[: self._old_end()]
+        size = sum(unit.tokens for unit in old if is_prose_or_summary(unit))
+        # A few lines of plans are not given up where that would not spare the recent steps.
+        if size > _LITTLE_PROSE * self._terms.room or 0 < self._excess(self._terms.room) < size:
+            self._stub(self._old_end, goal, is_prose)
+            self._stub(self._old_end, goal, is_prose_or_summary)
+
+    def drop_recent_steps(self, goal: int) -> None:
+        """From here on, what a person has restored gives way too."""
+        self._mask(self._newest_start(), goal, restored=True)
+        if self._excess(goal):
             end = self._newest_start()
             self._folder.fold(self._draft, self._terms, 0, end, "window", keep_tokens=0)
-        self._stub(self._newest_start, room, self._is_unprotected)
+        self._stub(self._newest_start, goal, self._is_unprotected)
 
-    def excerpt_newest(self) -> None:
+    def drop_newest_arguments(self) -> bool:
+        """Quote the newest step if its own message, or the loop it holds open, does not fit."""
+        surface, start = self._draft.surface, self._newest_start()
+        held = surface.units[last_opening(surface, self._terms, 0, start) : start + 1]
+        own = sum(item.tokens for unit in held for item in unit.items if item.role == "assistant")
+        free = max(free_room(surface, self._terms), 4 * _QUOTING_TOKENS)
+        return own > free * 3 // 4 and self._quote_newest()
+
+    def excerpt_newest(self, goal: int, *, last_resort: bool = False) -> None:
         """Share what room there is among the newest results. Recalled pages are cut last."""
-        surface, room = self._draft.surface, self._terms.room
-        for spare_recalls in (True, False):
-            results = [
-                item
-                for item in self._results(self._newest_start(), len(surface.units))
-                if not (spare_recalls and item.answers and item.answers.name == "recall")
-            ]
-            share = _fair_share([item.tokens for item in results], self._excess(room))
-            for item in results:
-                if item.tokens > share:
-                    self._excerpt(item, share)
-        self._stub(lambda: len(surface.units), room, self._is_unprotected)
+        results = self._results(self._newest_start(), len(self._draft.surface.units))
+        results = [item for item in results if last_resort or not _is_page(item)]
+        sizes = [item.tokens for item in results]
+        least = 0 if last_resort else int(_LEAST_FOR_NEWEST * self._terms.room)
+        share = _fair_share(sizes, min(self._excess(goal), sum(sizes) - least))
+        for item in results:
+            if item.tokens > share:
+                self._excerpt(item, share)
 
     def drop_protected(self, goal: int) -> None:
         """Let the oldest protected text go, down to `goal` so that the room lasts."""
@@ -92,8 +121,10 @@ class Ladder:
             return len(surface.units)
 
         self._stub(self._newest_start, goal, is_past, keep_tagged=True)
-        for end in (self._newest_start, everything):
-            self._stub(end, room, is_past)
+        self._stub(self._newest_start, room, is_past)
+        self.excerpt_newest(room, last_resort=True)
+        self._stub(everything, room, self._is_unprotected)
+        self._stub(everything, room, is_past)
         if self._excess(room) and current and (request := surface.shown(current)):
             self._shorten_request(request)
 
@@ -101,13 +132,27 @@ class Ladder:
         return max(self._draft.surface.tokens - goal, 0)
 
     def _old_end(self) -> int:
-        return self._draft.surface.recent_start(max(self._recent_steps, 1))
+        recent = self._draft.surface.recent_start(max(self._recent_steps, 1))
+        return min(recent, self._newest_start())
 
     def _newest_start(self) -> int:
-        """Where the results that the model has not seen begin; the end, if there are none."""
+        """Return where the newest step is, or the note that `_quote_newest` put in its place."""
         surface = self._draft.surface
-        start = surface.recent_start(1)
-        return start if any(unit.results for unit in surface.units[start:]) else len(surface.units)
+        if self._quoted in surface.notes and self._quoted not in surface.hidden_by:
+            return surface.position(self._quoted)
+        return surface.recent_start(1)
+
+    def _quote_newest(self) -> bool:
+        surface, start = self._draft.surface, self._newest_start()
+        if not (newest := surface.units[start : start + 1]) or newest[0].note:
+            return False
+        if not self._is_unprotected(newest[0]) or newest[0].unanswered():
+            return False
+        text = _quoted_step(newest[0], max(free_room(surface, self._terms), 0) * 3 // 5)
+        note = self._draft.note("fold", text)
+        self._draft.replace(start, start + 1, note, "window")
+        self._quoted = note.ref
+        return True
 
     def _results(self, start: int, end: int) -> list[Item]:
         units = self._draft.surface.units[start:end]
@@ -126,6 +171,11 @@ class Ladder:
             for item in unit.items
         )
 
+    def _is_restored(self, unit: Unit) -> bool:
+        if unit.note:
+            return unit.note.kind == "expansion"
+        return any(self._protection.is_pinned(self._draft.surface, item) for item in unit.items)
+
     def _is_bare_block(self, unit: Unit) -> bool:
         """Tell whether a note is a summary that carries no protected text."""
         if not unit.note or unit.note.kind in ("foreign", "restatement"):
@@ -142,11 +192,13 @@ class Ladder:
         if estimate(text) + MESSAGE_TOKENS < item.tokens:
             self._draft.apply(Mask(item.ref, text, "window"))
 
-    def _mask(self, end: int, goal: int) -> None:
+    def _mask(self, end: int, goal: int, *, restored: bool = False) -> None:
         surface = self._draft.surface
         for item in self._results(0, end):
             if not self._excess(goal):
                 return
+            if not restored and self._protection.is_pinned(surface, item):
+                continue
             if item.tokens > _STUB_TOKENS and not self._protection.is_verbatim(surface, item):
                 text = f"{MARK} result hidden to make room; recall {item.ref}]"
                 self._draft.apply(Mask(item.ref, text, "window"))
@@ -206,6 +258,35 @@ class Ladder:
             self._draft.replace(
                 position, position + 1, self._draft.note("restatement", text), "window"
             )
+
+
+def free_room(surface: Surface, terms: Terms) -> int:
+    """Return the room that the user's and the system's messages leave for everything else."""
+    return terms.room - sum(u.tokens for u in surface.units if u.role in ("user", "system"))
+
+
+def _is_page(item: Item) -> bool:
+    return bool(item.answers and item.answers.name == "recall")
+
+
+def _quoted_step(unit: Unit, tokens: int) -> str:
+    """Quote a step's prose and results in about `tokens`, without its arguments."""
+    items = [item for item in unit.items if item.answers or (item.text and not item.dropped)]
+    sizes = [item.tokens for item in items]
+    share = _fair_share(sizes, sum(sizes) - tokens)
+    lines = [
+        heading(f"your latest step, {span_ref(unit.number, unit.last)}, quoted; go on from it")
+    ]
+    for item in items:
+        text = (
+            without_middle(item.unmasked.text, share, item.ref)
+            if item.tokens > share
+            else item.text
+        )
+        if call := item.answers:
+            lines.append(f"{item.ref} {describe_call(call)}{' (failed)' * item.failed}:")
+        lines.append(fence(text))
+    return "\n".join(lines)
 
 
 def _fair_share(sizes: list[int], excess: int) -> int:

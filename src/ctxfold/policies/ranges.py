@@ -10,7 +10,7 @@ from ctxfold.core.protection import Protection
 from ctxfold.core.quoting import one_line
 from ctxfold.core.refs import message_ref, parse_span
 from ctxfold.core.settings import Compress
-from ctxfold.core.spans import last_opening, runs
+from ctxfold.core.spans import last_opening, loop_thinks, runs
 from ctxfold.core.surface import Surface
 from ctxfold.core.terms import Terms
 from ctxfold.core.tokens import estimate
@@ -31,7 +31,8 @@ class Ranges:
         self._rules, self._protection = rules, protection
         self.end = surface.recent_start(rules.retain_recent_steps)
         """The position from which on nothing may be compressed."""
-        if surface.units and surface.units[-1].unanswered():
+        # The step that calls `compress` may not be here yet, and may bring no thinking of its own.
+        if surface.units and (surface.units[-1].unanswered() or loop_thinks(surface, terms)):
             self.end = min(self.end, len(surface.units) - 1)
 
     def cut(self, position: int) -> str:

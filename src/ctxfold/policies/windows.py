@@ -6,10 +6,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ctxfold.core.draft import Draft
-from ctxfold.core.edits import Cause, Note
+from ctxfold.core.edits import Cause, Note, NoteKind
 from ctxfold.core.items import Unit
 from ctxfold.core.protection import Protection
 from ctxfold.core.quoting import fence, heading, without_middle
+from ctxfold.core.refs import span_ref
 from ctxfold.core.spans import runs
 from ctxfold.core.surface import Surface
 from ctxfold.core.terms import Terms
@@ -29,6 +30,7 @@ class Clearing:
         *,
         user_tokens: int = 0,
         keep_request: bool = True,
+        keep_restored: bool = True,
     ) -> None:
         """`user_tokens` is the allowance for unprotected user messages, newest first."""
         self._protection = protection
@@ -40,21 +42,31 @@ class Clearing:
             if unit.role == "user" and not keep_request:
                 return not protection.is_verbatim(surface, unit.items[0])
             fixed = protection.why_fixed(surface, unit)
+            if not keep_restored and any(protection.is_pinned(surface, i) for i in unit.items):
+                fixed = ""
             return not (fixed or any(protection.is_verbatim(surface, i) for i in unit.items))
 
-        self.spans = runs(surface, terms, 0, end, leaves)
+        spans = runs(surface, terms, 0, end, leaves)
+        self.spans = [(start, stop) for start, stop in spans if surface.size(start, stop)]
         self.tokens = sum(surface.size(start, stop) for start, stop in self.spans)
 
-    def apply(self, draft: Draft, make_note: Callable[[], Note], cause: Cause) -> None:
-        """Put the note in place of the last span, and leave only protected text of the others."""
-        owner = ""
+    def apply(
+        self, draft: Draft, make_note: Callable[[], Note], cause: Cause, *, signpost: bool = False
+    ) -> None:
+        """Put the note in place of the last span, and leave only protected text of the others.
+
+        With `signpost`, the first span names them all, in case other edits take the note away.
+        """
+        owner, units = "", draft.surface.units
+        everything = span_ref(units[self.spans[0][0]].number, units[self.spans[-1][1] - 1].last)
         for start, stop in reversed(self.spans):
             carried = self._carried(draft.surface, draft.surface.units[start:stop])
             if owner:
-                text = (
-                    "\n".join([heading("kept from earlier messages"), *carried]) if carried else ""
-                )
-                note = draft.note("restatement" if carried else "stub", text, part_of=owner)
+                lines = [heading("kept from earlier messages"), *carried] if carried else []
+                if signpost and start == self.spans[0][0]:
+                    lines.insert(0, heading(f"the steps among {everything} are hidden"))
+                kind: NoteKind = "restatement" if carried else "stub"
+                note = draft.note(kind, "\n".join(lines), part_of=owner)
             else:
                 note = make_note()
                 note, owner = replace(note, text="\n".join([note.text, *carried])), note.ref

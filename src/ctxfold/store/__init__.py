@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from ctxfold.core import limits
+from ctxfold.core.errors import invalid
 from ctxfold.store.database import Database
 from ctxfold.store.log import Conflict, SessionLog
 from ctxfold.store.sqlite import SQLite
@@ -20,4 +22,18 @@ def open_database(location: Location, *, create: bool = True) -> Database:
     return SQLite(location, create=create)
 
 
-__all__ = ["Conflict", "Database", "Location", "SessionLog", "open_database"]
+def require_session_name(name: object) -> None:
+    if not (isinstance(name, str) and 0 < len(name) <= limits.NAME_CHARS):
+        raise invalid(f"session must be text of 1 to {limits.NAME_CHARS} characters.")
+    if not name.isprintable():
+        raise invalid(f"session must be printable text, not {name!r}.")
+
+
+__all__ = [
+    "Conflict",
+    "Database",
+    "Location",
+    "SessionLog",
+    "open_database",
+    "require_session_name",
+]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import time
 from collections.abc import Iterator
 from hashlib import sha256
 from typing import Any
@@ -22,6 +24,8 @@ class SessionLog:
     def __init__(self, database: Database, session: str) -> None:
         self._database, self._session = database, session
         self._seq, self._digest = 0, b""
+        self.written = 0.0
+        """When the last record that was read had been written, in seconds since 1970."""
         self._compressor = zstandard.ZstdCompressor(level=1)
 
     def is_current(self) -> bool | None:
@@ -39,11 +43,13 @@ class SessionLog:
                 raise self._damage(f"record {self._seq + 1} is missing")
             if not isinstance(row.body, bytes) or row.digest != self._seal(row.body):
                 raise self._damage(f"record {row.seq} does not match its checksum")
-            yield from unpack(decompressor.decompress(row.body))
+            self.written, _, events = unpack(decompressor.decompress(row.body))
+            yield from events
             self._seq, self._digest = row.seq, row.digest
 
     def append(self, events: list[Any]) -> None:
-        body = self._compressor.compress(pack(events))
+        # The nonce tells our row from that of another writer with the same events.
+        body = self._compressor.compress(pack([time.time(), os.urandom(6), events]))
         row = Row(self._seq + 1, self._seal(body), body)
         # After a lost connection, a statement that is sent again finds its own row in place.
         if not self._database.append(self._session, row, self._digest) and (
