@@ -1,0 +1,1 @@
+"""Tasks generated from a seed, whose answers no model can have memorised."""

@@ -1,0 +1,1 @@
+"""PawBench tasks that are graded by code, run from the user's own checkout."""

@@ -1,0 +1,74 @@
+from ctxfold.bench.generated.reader import respond
+from ctxfold.scripted import Reply, ToolCall
+
+
+def by_arm(report, figure):
+    return {arm["arm"]: arm[figure] for arm in report["arms"]}
+
+
+def test_the_scripted_model_fails_every_family_when_the_arm_drops_everything(bench):
+    report = bench.run("--arms off,drop --families all")
+
+    assert by_arm(report, "solved") == {"off": 8, "drop": 0}
+    assert by_arm(report, "mean_cuts") == {"off": 0, "drop": 1.5}
+    assert report["comparisons"][0]["winner"] == "off"
+    assert "The model is scripted" in bench.last.stdout
+
+
+def test_the_strategies_carry_facts_and_rules_over_forced_cuts(bench):
+    families = "multihop,constraints,triage,renames"
+    report = bench.run(f"--arms summary,reset,auto --families {families} --cuts 2 --noise 12")
+
+    assert by_arm(report, "solved") == {"summary": 4, "reset": 4, "auto": 4}
+    for trial in report["trials"]:
+        cuts = 3 if trial["family"] in ("triage", "renames") else 2
+        assert trial["cuts"] >= cuts
+        if trial["arm"] != "auto":
+            assert trial["side_requests"] == (cuts if trial["arm"] == "summary" else 0)
+
+
+def test_pressure_cuts_without_being_forced_and_overflows_the_unmanaged_arm(bench):
+    arms = "summary,reset,auto,off"
+    report = bench.run(
+        f"--arms {arms} --families recall --cut-by pressure --cuts 2 --window 4000 --noise 20"
+    )
+
+    assert by_arm(report, "solved") == {"summary": 1, "reset": 1, "auto": 1, "off": 0}
+    assert by_arm(report, "failures")["off"] == {"context_exhausted": 1}
+    assert all(trial["cuts"] >= 2 for trial in report["trials"] if trial["arm"] != "off")
+
+
+def test_inspects_own_strategies_run_as_baselines_and_pay_for_their_summaries(bench):
+    report = bench.run("--arms inspect-summary,inspect-trim,inspect-edit --families recall")
+
+    summary = report["trials"][0]
+    assert (summary["score"], summary["requests"], summary["side_requests"]) == (1, 4, 1)
+    assert "No request was ever cut under inspect-edit" in bench.last.stdout
+
+
+def test_the_summary_is_written_before_the_question_and_replaces_the_page(bench):
+    server, model = bench.serve(respond)
+
+    report = bench.run("--arms summary --families delayed-query", model=model)
+
+    *before, question = server.requests
+    assert not any("Question:" in request.text for request in before)
+    assert "no errors, trace" in before[-1].text
+    assert "no errors, trace" not in question.text
+    assert question.turns[-1].text.startswith("Question:")
+    assert report["trials"][0]["tokens"] == sum(
+        request.prompt_tokens + request.outcome.tokens for request in server.requests
+    )
+
+
+def test_a_call_that_makes_no_sense_is_explained_and_the_trial_goes_on(bench):
+    nonsense = Reply(calls=[ToolCall("shell", {}), ToolCall("submit", {"item": 3})])
+    server, model = bench.serve(lambda r: respond(r) if r.index else nonsense)
+
+    report = bench.run("--arms off --families triage", model=model)
+
+    assert [result.text for result in server.requests[1].results] == [
+        "Error: there is no tool called shell. The tools are observe, submit.",
+        "Error: submit needs a string for item and value.",
+    ]
+    assert report["trials"][0]["score"] == 1

@@ -1,0 +1,65 @@
+import time
+
+import pytest
+
+from ctxfold.bench.generated.reader import respond
+from ctxfold.scripted import HttpError, Reply
+
+pytest.importorskip("deepseek_harness")
+
+
+def test_the_arms_are_cut_at_the_same_point_in_the_real_host(bench):
+    server, model = bench.serve(respond)
+
+    report = bench.run(
+        "--host dsh --arms summary,reset,auto --families recall --noise 20", model=model
+    )
+
+    assert [(trial["score"], trial["cuts"]) for trial in report["trials"]] == [(1, 1)] * 3
+    assert report["trials"][0]["side_requests"] == 1
+    assert sum(trial["requests"] for trial in report["trials"]) == len(server.requests)
+    summaries = [request for request in server.requests if "FACT" in request.outcome.text]
+    assert summaries
+    assert not any("Question:" in request.text for request in summaries)
+    assert ["observe"] in [request.tool_names for request in server.requests]
+    bench("audit out")
+
+
+def test_the_host_neither_compacts_nor_trims_nor_retries_by_itself(bench):
+    server, model = bench.serve(respond)
+    arguments = "--host dsh --arms off --families recall --cut-by pressure --cuts 2 --noise 80"
+
+    (trial,) = bench.run(f"{arguments} --window 8000", model=model)["trials"]
+
+    assert (trial["failure"], trial["cuts"]) == ("context_exhausted", 0)
+    assert sum(request.prompt_tokens > 8_000 for request in server.requests) == 1
+    assert all(result.text.count("\n") >= 160 for result in server.requests[-1].results)
+
+
+def test_a_failed_summary_fails_the_trial_although_the_host_goes_on_uncut(bench):
+    _, model = bench.serve(lambda r: Reply("") if "FACT" in respond(r).text else respond(r))
+
+    report = bench.run("--host dsh --arms summary --families recall", model=model)
+
+    assert report["arms"][0]["failures"] == {"summary_failed": 1}
+
+
+def test_an_outage_stops_the_run(bench):
+    _, model = bench.serve(lambda request: HttpError(401, "bad key"))
+
+    bench.run("--host dsh --arms off --concurrency 1", model=model, status=1)
+
+    assert "6 of 6 trials left" in bench.last.stderr
+    assert "bad key" in bench.last.stderr
+
+
+def test_the_time_limit_ends_a_turn_that_is_under_way(bench):
+    def script(request):
+        time.sleep(0.5 if request.index else 0)
+        return respond(request)
+
+    report = bench.run(
+        "--host dsh --arms off --families triage --seconds 4", model=bench.serve(script)[1]
+    )
+
+    assert report["arms"][0]["failures"] == {"time_limit": 1}

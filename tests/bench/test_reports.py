@@ -1,0 +1,96 @@
+import json
+import shutil
+
+import pytest
+from inspect_ai.log import read_eval_log, write_eval_log
+from playwright.sync_api import sync_playwright
+
+from ctxfold.bench.generated.reader import UNKNOWN, respond
+from ctxfold.bench.protocol import Protocol
+from ctxfold.bench.reports.files import write_report
+from ctxfold.bench.traces import read_traces
+from ctxfold.scripted import Reply
+
+PAIR = "--arms off,drop --families recall"
+
+
+def rewrite_failed_sample(folder, edit):
+    """Edit the trace and rebuild the reports from it, as a careful forger would."""
+    (path,) = (folder / "logs").iterdir()
+    log = read_eval_log(path)
+    edit(*sorted(log.samples, key=lambda sample: sample.metadata["arm"]))
+    write_eval_log(log, path)
+    protocol = Protocol.read(folder)
+    write_report(folder, protocol, read_traces(folder, protocol))
+
+
+def test_the_figures_are_the_providers_usage_at_the_given_prices(bench):
+    server, model = bench.serve(respond)
+
+    report = bench.run("--arms off --families recall --json", model=model)
+
+    prompt = sum(request.prompt_tokens for request in server.requests)
+    cached = sum(request.cached_tokens for request in server.requests)
+    output = sum(request.outcome.tokens for request in server.requests)
+    (arm,) = report["arms"]
+    assert arm["cache_share"] == pytest.approx(cached / prompt)
+    assert arm["dollars"] == pytest.approx((prompt - cached + cached * 0.1 + output * 4) / 1e6)
+    assert json.loads(bench.last.stdout) == report
+
+
+def test_the_audit_passes_an_honest_run_and_names_each_edit_to_its_files(bench):
+    report = bench.run(PAIR)
+    assert "match the traces of 2 trials" in bench("audit out").stdout
+
+    report["trials"][1]["score"] = 1.0
+    (bench.folder / "out/report.json").write_text(json.dumps(report))
+    (bench.folder / "out/report.md").write_text("All solved.")
+
+    assert json.loads(bench("audit out --json", status=1).stdout)["differences"] == [
+        "report.json.trials[1].score is 1.0, but the traces give 0.0",
+        "report.md is not what the traces give",
+    ]
+    shutil.rmtree(bench.folder / "out/logs")
+    assert "report.json.left is 0, but the traces give 2" in bench("audit out", status=1).stdout
+    protocol = bench.folder / "out/protocol.json"
+    protocol.write_text(protocol.read_text().replace('"output": 0.6', '"output": 0.1'))
+    assert "was edited" in bench("audit out", status=2).stderr
+
+
+def test_the_audit_grades_again_and_checks_answers_against_the_logged_requests(bench):
+    bench.run(PAIR)
+
+    def raise_score(failed, solved):
+        failed.scores["grade"] = solved.scores["grade"]
+
+    def copy_answer(failed, solved):
+        failed.messages[-1] = failed.messages[-1].model_copy(
+            update={"content": solved.messages[-1].text}
+        )
+
+    rewrite_failed_sample(bench.folder / "out", raise_score)
+    assert "graded again as (0.0, 'wrong_answer')" in bench("audit out", status=1).stdout
+    rewrite_failed_sample(bench.folder / "out", copy_answer)
+    assert "no logged request returned" in bench("audit out", status=1).stdout
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium on PATH")
+def test_the_page_loads_nothing_else_and_shows_a_models_markup_as_text(bench):
+    markup = "<b>bold</b> & </td></table>"
+    _, model = bench.serve(lambda r: Reply(markup) if respond(r).text == UNKNOWN else respond(r))
+    bench.run(PAIR, model=model)
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        loaded = []
+        page.on("request", lambda request: loaded.append(request.url))
+        page.goto((bench.folder / "out/report.html").as_uri())
+        page.get_by_text("Trials", exact=True).click()
+
+        assert len(loaded) == 1
+        assert page.get_by_role("cell", name=markup).is_visible()
+        assert page.get_by_text("off against drop: inconclusive").is_visible()
+        off, drop = (
+            group.locator("circle").first.bounding_box() for group in page.locator("g").all()
+        )
+        assert off["y"] < drop["y"]
