@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from random import Random
 
 NOUNS = (
-    "invoice", "refund", "ledger", "coupon", "parcel", "carrier", "tariff", "customer", "address",
+    "invoice", "refund", "ledger", "coupon", "parcel", "carrier", "tariff", "customer", "order",
     "payment", "receipt", "basket", "supplier", "pallet", "voucher", "currency", "deposit", "quote",
 )  # fmt: skip
 VERBS = ("load", "merge", "round", "check", "split", "apply", "export", "settle", "match", "rank")
