@@ -2,11 +2,20 @@
 
 from ctxfold.formats.anthropic import AnthropicMessages
 from ctxfold.formats.base import Format
+from ctxfold.formats.langchain import LangChainMessages
 from ctxfold.formats.openai import OpenAIChat
+from ctxfold.formats.pydantic_ai import PydanticAIParts
 from ctxfold.formats.responses import OpenAIResponses
 
 FORMATS: dict[str, Format] = {
-    format.name: format for format in (OpenAIChat(), AnthropicMessages(), OpenAIResponses())
+    format.name: format
+    for format in (
+        OpenAIChat(),
+        AnthropicMessages(),
+        OpenAIResponses(),
+        LangChainMessages(),
+        PydanticAIParts(),
+    )
 }
 
 __all__ = ["FORMATS", "Format"]

@@ -1,0 +1,170 @@
+"""The capability. It changes each request, and leaves the run's history whole."""
+
+from __future__ import annotations
+
+import asyncio
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self, Unpack
+from uuid import uuid4
+
+from pydantic_ai import FunctionToolset, RetryModelRequest, RunContext, Tool
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart
+from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters
+from pydantic_ai.tools import ToolDefinition
+
+from ctxfold.context import SummaryRequest
+from ctxfold.core.items import Json
+from ctxfold.core.usage import Usage
+from ctxfold.engine.effects import Summary
+from ctxfold.hosts.pydantic_ai.parts import History, LiveParts
+from ctxfold.hosts.shared import Conversations, Options, Step, may_copy_placeholder
+from ctxfold.store import Database, Location
+
+
+@dataclass
+class _Run:
+    """Where one run stands between two hooks."""
+
+    step: Step | None = None
+    history: History | None = None
+    model: Model | None = None
+    smaller: list[Json] | None = None
+    """What to send in the next attempt, after `model` refused the last as too long."""
+
+
+class ContextCapability(AbstractCapability[Any]):
+    """Manages the context of every conversation of an agent.
+
+    Args:
+        store: A SQLite path, ":memory:" or a postgresql:// URL.
+        **options: Those of `Context`, and `keep_open`. The model, the summariser and the
+            session are the run's own model and `conversation_id` unless given.
+    """
+
+    def __init__(self, store: Location | Database, **options: Unpack[Options]) -> None:
+        super().__init__()
+        self.conversations = Conversations(store, LiveParts(), options)
+        self._run = _Run()
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="innermost")  # what others add must be counted
+
+    async def for_run(self, ctx: RunContext[Any]) -> Self:
+        own = copy(self)
+        own._run = _Run()
+        return own
+
+    def get_instructions(self) -> str | None:
+        return self.conversations.with_guidance(None)
+
+    def get_toolset(self) -> FunctionToolset[Any]:
+        return FunctionToolset([self._tool(schema) for schema in self.conversations.tools])
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        run, request = self._run, request_context
+        smaller, run.smaller = run.smaller, None
+        if run.history and smaller and run.model is request.model:
+            return replace(request, messages=run.history.natives(smaller))
+        if run.step and smaller:  # another capability has chosen another model instead
+            await run.step.afinish(None)
+        history = run.history = History(request.messages)
+        step = self._step(ctx, request.model, history)
+        run.step, run.model = step, request.model
+        parameters = request.model_request_parameters
+        step.tools = _schemas(parameters)
+        step.system = "\n\n".join(part.content for part in parameters.instruction_parts or ())
+        step.max_output = _settings(request).get("max_tokens")
+        step.summarize = partial(_summarize, ctx, replace(request), history)
+        return replace(request, messages=history.natives(await step.aprepare()))
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        if step := self._run.step:
+            answer = [] if response.tool_calls else History([response]).views
+            await step.afinish(_usage(response), answer)
+        return response
+
+    async def on_model_request_error(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
+    ) -> ModelResponse:
+        if not (step := self._run.step):
+            raise error
+        self._run.smaller = await step.arecover(error)
+        raise RetryModelRequest
+
+    async def before_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any
+    ) -> Any:
+        if may_copy_placeholder(call.args):
+            check = self._step_of(ctx).check_call
+            if refusal := await asyncio.to_thread(check, call.tool_name, call.args or {}):
+                raise ToolFailed(refusal)
+        return args
+
+    def _tool(self, schema: Json) -> Tool[Any]:
+        async def run(ctx: RunContext[Any], /, **arguments: Any) -> str:
+            return await asyncio.to_thread(self._step_of(ctx).run_tool, schema["name"], arguments)
+
+        name, description = schema["name"], schema["description"]
+        return Tool.from_schema(
+            run, name, description, schema["parameters"], takes_ctx=True, strict=False
+        )
+
+    def _step(self, ctx: RunContext[Any], model: Any, history: History) -> Step:
+        conversations = self.conversations
+        name = conversations.chosen_name() or ctx.conversation_id or uuid4().hex
+        profile = conversations.profile(model.model_name, model.context_window)
+        return Step(conversations, name, profile, history.views)
+
+    def _step_of(self, ctx: RunContext[Any]) -> Step:
+        """Return the step that led to a tool call, or its like if an earlier run made it."""
+        return self._run.step or self._step(ctx, ctx.model, History(_before_reply(ctx.messages)))
+
+
+async def _summarize(
+    ctx: RunContext[Any], request: ModelRequestContext, history: History, asked: SummaryRequest
+) -> Summary:
+    """Ask the run's own model, with the run's prefix. Its tokens count toward the run's usage."""
+    settings = _settings(request)
+    settings.pop("tool_choice", None)
+    # Anthropic refuses a limit that is below the budget for thinking.
+    thinking = (settings.get("anthropic_thinking") or {}).get("budget_tokens", 0)
+    settings["max_tokens"] = asked.max_output + thinking
+    parameters = ModelRequestParameters(instruction_parts=[])
+    if asked.tools is not None:
+        given = request.model_request_parameters
+        parameters = replace(given, output_mode="text", output_object=None, allow_text_output=True)
+    messages = request.model.prepare_messages(history.natives(asked.messages), parameters)
+    reply = await request.model.request(messages, settings, parameters)
+    ctx.usage.incr(reply.usage)
+    reason = "tool_use" if reply.tool_calls else reply.finish_reason
+    return Summary(reply.text or "", _usage(reply), reason)
+
+
+def _settings(request: ModelRequestContext) -> Any:
+    return {**(request.model.settings or {}), **(request.model_settings or {})}
+
+
+def _schemas(parameters: ModelRequestParameters) -> list[Any]:
+    tools = (*parameters.function_tools, *parameters.output_tools)
+    return [[t.name, t.description, t.parameters_json_schema] for t in tools if not t.defer_loading]
+
+
+def _usage(response: ModelResponse) -> Usage | None:
+    used = response.usage
+    if not used.input_tokens:
+        return None
+    cached = used.cache_read_tokens, used.cache_write_tokens
+    return Usage(used.input_tokens, *cached, used.output_tokens)
+
+
+def _before_reply(messages: list[ModelMessage]) -> list[ModelMessage]:
+    replies = [index for index, message in enumerate(messages) if message.kind == "response"]
+    return messages[: replies[-1]] if replies else messages

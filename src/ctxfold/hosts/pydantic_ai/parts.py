@@ -1,0 +1,117 @@
+"""Shows the parts of Pydantic AI's messages to a `Context`, and gets the same objects back."""
+
+from __future__ import annotations
+
+import json
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import replace
+from hashlib import sha256
+from itertools import accumulate, count, groupby
+from operator import is_
+from typing import Any
+
+from pydantic_ai import messages as native
+from pydantic_core import to_jsonable_python
+
+from ctxfold.core.items import Json
+from ctxfold.formats.pydantic_ai import PydanticAIParts
+
+_KEPT = ("tool_name", "tool_call_id", "tool_kind", "outcome", "speaker", "scope")
+_NO_MESSAGE = -1
+
+
+class LiveParts(PydanticAIParts):
+    def dump(self, message: Json) -> Json:
+        """Keep what the model is sent. Times, ids and metadata differ once a run is reloaded."""
+        kind, content = message["part_kind"], message.get("content")
+        entry = {"part_kind": kind} | {key: message[key] for key in _KEPT if message.get(key)}
+        if kind.endswith("tool-call"):
+            arguments = _arguments(message["args"])
+            return entry | {"args" if kind == "tool-call" else "content": arguments}
+        if kind == "thinking":
+            return entry | {"content": content, "signed": bool(message.get("signature"))}
+        if kind == "user-prompt" and not isinstance(content, str):
+            texts, files = _split_prompt(message["content"])
+            text = "\n".join(texts)
+        elif content is None:
+            text, files = message.get("transcript") or "", []
+        elif isinstance(content, str):
+            text, files = content, []
+        else:
+            result = native.ToolReturnPart("", content, "")
+            text, files = result.model_response_str(), list(result.files)
+        return entry | {"content": text} | ({"other": list(map(_file, files))} if files else {})
+
+
+class History:
+    def __init__(self, messages: Sequence[native.ModelMessage]) -> None:
+        self._messages = messages
+        self._parts = [part for message in messages for part in message.parts]
+        # A part's own fields serve as its view, since dicts are the quickest to compare. Only
+        # metadata is taken out, as it can be any object.
+        self.views = [
+            fields if fields.get("metadata") is None else {**fields, "metadata": None}
+            for fields in map(vars, self._parts)
+        ]
+
+    def natives(self, sent: list[Json]) -> list[native.ModelMessage]:
+        """Return the messages for these views. One that has all its parts is the same object."""
+        positions = dict(zip(map(id, self.views), count()))
+        ends = list(accumulate([len(message.parts) for message in self._messages]))
+        placed = [
+            (_NO_MESSAGE, _written(entry))
+            if (position := positions.get(id(entry))) is None
+            else (bisect_right(ends, position), self._parts[position])
+            for entry in sent
+        ]
+        return [self._message(list(group)) for _, group in groupby(placed, self._reply_of)]
+
+    def _reply_of(self, placed: tuple[int, Any]) -> int:
+        """All parts between two replies form one request."""
+        index = placed[0]
+        is_reply = index != _NO_MESSAGE and self._messages[index].kind == "response"
+        return index if is_reply else _NO_MESSAGE
+
+    def _message(self, placed: list[tuple[int, Any]]) -> native.ModelMessage:
+        indices, parts = zip(*placed, strict=True)
+        if (index := max(indices)) == _NO_MESSAGE:
+            return native.ModelRequest(list(parts))
+        message = self._messages[index]
+        if len(parts) == len(message.parts) and all(map(is_, parts, message.parts)):
+            return message
+        return replace(message, parts=list(parts))
+
+
+def _written(entry: Json) -> native.ModelRequestPart:
+    if entry["part_kind"] == "user-prompt":
+        return native.UserPromptPart(entry["content"])
+    name, call_id, outcome = entry["tool_name"], entry["tool_call_id"], entry.get("outcome")
+    # A call that is to be retried needs details that no longer match its text.
+    outcome = "failed" if outcome in (None, "retried") else outcome
+    return native.ToolReturnPart(name, entry["content"], call_id, outcome=outcome)
+
+
+def _arguments(arguments: Any) -> str:
+    """Give text and dicts one form, since a front end's protocol turns one into the other."""
+    try:
+        decoded = json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
+    except (ValueError, RecursionError):
+        return str(arguments)
+    return json.dumps(decoded or {}, ensure_ascii=False, default=to_jsonable_python)
+
+
+def _split_prompt(content: Sequence[Any]) -> tuple[list[str], list[Any]]:
+    pieces = [p.content if isinstance(p, native.TextContent) else p for p in content]
+    files = [p for p in pieces if not isinstance(p, str | native.CachePoint)]
+    return [piece for piece in pieces if isinstance(piece, str)], files
+
+
+def _file(file: Any) -> Json:
+    """Name a file and size it. Its bytes stay in the framework's history."""
+    if not isinstance(file, native.BinaryContent):
+        where = getattr(file, "url", None) or getattr(file, "file_id", "")
+        return {"type": "image", "source": sha256(where.encode()).hexdigest()}
+    if file.is_image:
+        return {"type": "image", "source": sha256(file.data).hexdigest()}
+    return {"type": file.media_type, "data": file.base64}

@@ -1,0 +1,111 @@
+"""One model call of a framework, and the tool calls that it leads to."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from ctxfold.context import Context, Request
+from ctxfold.core.errors import ContextError
+from ctxfold.core.profile import Profile
+from ctxfold.core.usage import Usage
+from ctxfold.hosts.shared.conversations import Conversations, Loan, Summarize
+
+T = TypeVar("T")
+Arguments = Mapping[str, Any] | str
+logger = logging.getLogger("ctxfold")
+
+
+@dataclass(eq=False)
+class Step:
+    """Call `prepare`, then `recover` after each error, then `finish`.
+
+    The tools act on this step's own history, whatever else is going on in its session.
+    """
+
+    conversations: Conversations
+    session: str
+    profile: Profile
+    history: list[Any]
+    summarize: Summarize | None = None
+    tools: Any = None
+    system: Any = None
+    max_output: int | None = None
+    _loan: Loan | None = None
+    _request: Request | None = None
+    _tool_lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def prepare(self) -> list[Any]:
+        """Return the messages to send."""
+        return self._sending(self._borrow().prepare(self.history, **self._sizes()))
+
+    async def aprepare(self) -> list[Any]:
+        context = await asyncio.to_thread(self._borrow)
+        return self._sending(await context.aprepare(self.history, **self._sizes()))
+
+    def recover(self, error: BaseException) -> list[Any]:
+        """Return fewer messages after an overflow. Any other error ends the step, and is raised."""
+        try:
+            return self._sending(self._borrow().recover(error))
+        except Exception:
+            self.finish(None)
+            raise
+
+    async def arecover(self, error: BaseException) -> list[Any]:
+        try:
+            return self._sending(await self._borrow().arecover(error))
+        except Exception:
+            await self.afinish(None)
+            raise
+
+    def finish(self, usage: Usage | None, answer: Sequence[Any] = ()) -> None:
+        """Record the usage, and store an `answer` that no further step will bring."""
+        loan, request = self._loan, self._request
+        self._loan = self._request = self.summarize = None
+        if not (loan and request):
+            return
+        try:
+            request.record(usage if usage and usage.prompt else None)
+            if answer:
+                loan.context.save([*self.history, *answer])
+        except ContextError as error:  # the reply is paid for, and the framework keeps it
+            logger.warning("%s: a reply was not recorded (%s).", self.session, error.code)
+        self.conversations.take_back(loan, len(self.history))
+
+    async def afinish(self, usage: Usage | None, answer: Sequence[Any] = ()) -> None:
+        await asyncio.to_thread(self.finish, usage, answer)
+
+    def run_tool(self, name: str, arguments: Arguments) -> str:
+        return self._in_turn(lambda c: c.run_tool(name, arguments, history=self.history))
+
+    def check_call(self, name: str, arguments: Arguments) -> str | None:
+        return self._in_turn(lambda c: c.check_call(name, arguments, history=self.history))
+
+    def _in_turn(self, act: Callable[[Context], T]) -> T:
+        # Without the lock, each of several parallel calls would read the conversation anew.
+        with self._tool_lock:
+            loan = self.conversations.lend(self.session, self.profile, None)
+            result = act(loan.context)
+            self.conversations.take_back(loan, len(self.history))
+            return result
+
+    def _borrow(self) -> Context:
+        if self._loan is None:
+            self._loan = self.conversations.lend(self.session, self.profile, self.summarize)
+        return self._loan.context
+
+    def _sizes(self) -> dict[str, Any]:
+        return {"tools": self.tools, "system": self.system, "max_output": self.max_output}
+
+    def _sending(self, request: Request) -> list[Any]:
+        self._request = request
+        return request.messages
+
+
+def may_copy_placeholder(arguments: object) -> bool:
+    """Tell whether a call is worth `check_call`, without opening its conversation."""
+    return "[ctxfold" in str(arguments)
