@@ -147,8 +147,8 @@ class TestHistory:
         summarise, (task, *steps) = Summariser(), talkative(steps=90)
         for start in range(0, 30, 2):
             prepare([task, *steps[start : start + 48]])
-            paid = len(summarise.requests) if start <= 4 else paid
-        assert len(summarise.requests) == paid
+        paid = len(summarise.requests)
+        assert paid == 2
         assert "Pass the whole history" in caplog.text
         for end in range(80, len(steps), 4):
             prepare([task, *steps[28:end]])

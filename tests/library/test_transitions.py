@@ -15,7 +15,7 @@ AS_PLANNED = {"protect_user_messages": False}
 QUIET = {"uncommitted_transitions": 0, "unclosed_transitions": 0, "pending_calls": []}
 
 
-def chat(turns, words=rows("wish", 10)):
+def chat(turns, words="Please go on."):
     history = [CHAT.system("Be brief.")]
     for n in range(turns):
         history += [CHAT.user(f"Turn {n}: {words}"), *CHAT.reply(f"Answer {n}. {rows(n, 30)}")]
@@ -157,7 +157,8 @@ class TestReset:
             context.run_tool("notes", {"action": "write", "path": f"{'路' * 40}{n}", "text": "x"})
         too_long = {"action": "write", "text": "界" * 333_334}
         assert "the limit is 1000000" in context.run_tool("notes", too_long)
-        hint = cut(context, reading_session()).messages[-1]["content"].partition("\n")[2]
+        hint = cut(context, reading_session()).messages[-1]["content"]
+        hint = "\n".join(hint.split("\n")[1:-1])
         assert 3_000 < len(hint.encode()) <= 4_000
         assert "more; list them" in hint
 

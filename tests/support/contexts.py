@@ -5,9 +5,9 @@ import re
 from contextlib import contextmanager
 
 import pytest
+from support.dialects import CHAT
 
 from ctxfold import Context, ContextError, Profile
-from support.dialects import CHAT
 
 
 def open_context(dialect=CHAT, window=100_000, store=":memory:", config=None, **options):

@@ -260,16 +260,8 @@ class Context:
 
     def stats(self) -> Json:
         """Return sizes, savings, usage and status as JSON values. Only `billed` is no estimate."""
-
-        def collect(surface: Surface) -> Json:
-            session = self._conversation.session
-            return self._engine.stats(surface) | {
-                "usage": session.meter.report(),
-                "transitions": clone(session.transitions),
-                "status": session.status(),
-            }
-
-        return self._editor.read(collect)
+        conversation = self._conversation
+        return self._editor.read(lambda s: self._engine.stats(s) | conversation.session.report())
 
 
 def _text(name: str, value: object) -> str:

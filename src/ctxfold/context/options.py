@@ -32,11 +32,7 @@ class Options:
 
     def report(self, changes: Sequence[Change]) -> None:
         for change in changes:
-            logger.info(
-                "%s: %s went from %d to %d tokens (%s)",
-                *(self.session, change.ref or "a new note"),
-                *(change.tokens_before, change.tokens_after, change.cause),
-            )
+            logger.info("%s: %s", self.session, change.describe())
             try:
                 if self.on_event:
                     self.on_event(replace(change, session=self.session))

@@ -111,6 +111,10 @@ class Session:
             return self.written_under.get(node, NO_PLAN)
         return self.requested_under.get(parent, NO_PLAN)
 
+    def report(self) -> Json:
+        transitions = [transition.copy() for transition in self.transitions]
+        return {"usage": self.meter.report(), "transitions": transitions, "status": self.status()}
+
     def status(self) -> Json:
         """Name what is unfinished: by a crash, or because it is under way elsewhere."""
         last = self.last_request

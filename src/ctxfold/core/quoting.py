@@ -30,6 +30,11 @@ def one_line(text: str, length: int) -> str:
     return line if len(line) <= length and len(text) <= 4 * length else line[:length] + "…"
 
 
+def printable(line: str) -> str:
+    """Spell out whatever could drive a terminal, or could not be encoded for it."""
+    return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in line)
+
+
 def describe_call(call: Call, length: int = 60) -> str:
     """Name a call in a few words: its tool and the start of its arguments."""
     words = " ".join(text[: 4 * length] for _, text in call.strings())

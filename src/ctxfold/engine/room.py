@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Callable
+from dataclasses import replace
 from operator import attrgetter
 
 from ctxfold.core.draft import Draft
@@ -88,9 +89,13 @@ class RoomMaker:
         end = clearing.spans[-1][1]
         last = surface.units[end - 1].last
         sent_end = bisect_right(sent.units, last, key=attrgetter("number"))
-        trial = draft.branch()
+        trial, rules = draft.branch(), settings.transition
+        if not requested:  # a longer summary would be paid for and then be of no use
+            rules = replace(
+                rules, summary_tokens=min(rules.summary_tokens, clearing.tokens * 2 // 3)
+            )
         try:
-            summariser = Summariser(settings.transition, terms)
+            summariser = Summariser(rules, terms)
             summary = yield from summariser.losing_nothing(sent, sent_end, surface.units[:end])
             clearing.apply(trial, block_maker(trial, summary, last), "summary", signpost=True)
         except ContextError as error:

@@ -60,6 +60,8 @@ class ToolRun:
         return self.compressor.run(self.draft, self.terms, arguments, self.alone)
 
     def recall(self, arguments: Json) -> str:
+        if "ref" not in arguments:
+            raise Refused("recall takes a ref such as m0007; to look for words, use search_history")
         surface, ref = self.draft.surface, _text(arguments, "ref").strip()
         whole, offset = recall.recall(surface, ref), _offset(arguments)
         # A page must fit beside the user's messages, or one of the two would have to be cut.

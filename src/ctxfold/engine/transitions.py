@@ -173,11 +173,14 @@ def _reads_back(call: Call) -> bool:
 
 def _window_maker(draft: Draft, end: int) -> Callable[[], Note]:
     surface = draft.surface
-    requests = sum(unit.role == "user" for unit in surface.units)
-    title = heading(
+    title = (
         f"the context was cleared. This is window {window_id(surface, 1)}; the previous one was "
-        f"{window_id(surface)}, the first w1. Earlier messages "
-        f"({span_ref(1, surface.units[end - 1].last)}) are open to search_history, list_history "
-        "and recall" + ". Any request above but the user's latest is finished work" * (requests > 1)
+        f"{window_id(surface)}, the first w1"
     )
-    return lambda: draft.note("window", f"{title}\n{notebook.hint(surface)}")
+    if sum(unit.role == "user" for unit in surface.units) > 1:
+        title += ". Any request above but the user's latest is finished work"
+    way_back = (
+        f"The earlier messages ({span_ref(1, surface.units[end - 1].last)}) are hidden, not lost: "
+        "call search_history before you answer anything that depends on them."
+    )
+    return lambda: draft.note("window", f"{heading(title)}\n{notebook.hint(surface)}\n{way_back}")
