@@ -19,7 +19,10 @@ def restore(draft: Draft, ref: str) -> None:
     surface = draft.surface
     for item in originals(surface, ref):
         while (holder := surface.units[surface.holder(item.number)]).note:
-            draft.apply(Restore(holder.ref, "person"))
+            # The other parts of a summary say nothing without it.
+            for part in family(surface, holder.ref):
+                if part.ref not in surface.hidden_by:
+                    draft.apply(Restore(part.ref, "person"))
         _unmask(draft, item)
 
 

@@ -36,6 +36,8 @@ def _is_due(surface: Surface, terms: Terms, settings: Settings) -> bool:
     rules, low = settings.nudge, settings.nudge.min_ratio * terms.room
     if not rules.enabled or surface.tokens <= max(low, 0) or surface.units[-1].unanswered():
         return False
+    if surface.units[-1].items[-1].role == "assistant":  # a nudge would start a turn of its own
+        return False
     earlier = surface.latest_note.get("nudge")
     if earlier and (
         surface.lowest_since_nudge >= low or surface.steps - earlier.step < rules.frequency_steps
