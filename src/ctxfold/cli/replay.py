@@ -9,6 +9,7 @@ from typing import Any, get_args
 import click
 
 from ctxfold.core.errors import invalid
+from ctxfold.core.quoting import printable
 from ctxfold.core.settings import Strategy
 
 STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
@@ -80,7 +81,7 @@ def command(
     from ctxfold.replay.replayer import Options, replay
     from ctxfold.replay.report.data import as_data
     from ctxfold.replay.report.page import as_page
-    from ctxfold.replay.report.text import as_text, printable
+    from ctxfold.replay.report.text import as_text
 
     def warn(notice: str) -> None:
         click.echo(printable(notice), err=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Sequence
 
+from ctxfold.core.quoting import printable
 from ctxfold.replay.outcome import Outcome, Replay, totals
 from ctxfold.replay.report import wording
 
@@ -19,11 +20,6 @@ def as_text(replays: Sequence[Replay], summary_tokens: int) -> str:
     caveats = wording.caveats(total, summary_tokens)
     parts.append([line for caveat in caveats for line in textwrap.wrap(caveat, WIDTH)])
     return "\n\n".join("\n".join(map(printable, lines)) for lines in parts)
-
-
-def printable(line: str) -> str:
-    """Spell out control characters, so that a name from a log cannot steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
 
 
 def _run(replay: Replay) -> list[str]:
