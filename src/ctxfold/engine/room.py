@@ -97,7 +97,7 @@ class RoomMaker:
         try:
             summariser = Summariser(rules, terms)
             summary = yield from summariser.losing_nothing(sent, sent_end, surface.units[:end])
-            clearing.apply(trial, block_maker(trial, summary, last), "summary", signpost=True)
+            clearing.apply(trial, block_maker(trial, summary, last), "summary")
         except ContextError as error:
             if error.code == "cancelled" or error.code == "storage_failed":
                 raise

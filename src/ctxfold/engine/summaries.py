@@ -41,7 +41,7 @@ class Summariser:
     def __init__(self, rules: Transition, terms: Terms) -> None:
         self._rules, self._terms = rules, terms
         self._longest = min(rules.summary_tokens, max(terms.room // 4, 16))
-        self._instruction = heading(SUMMARY_REQUEST.format(words=self._longest // 2))
+        self._instruction = SUMMARY_REQUEST.format(words=self._longest // 2)
         self._fixed = terms.overhead + estimate(self._instruction) + MESSAGE_TOKENS
         self._input_room = terms.window - self._fixed - min(self._longest, terms.window // 16)
 

@@ -17,6 +17,7 @@ from ctxfold.core.tokens import estimate
 BlockState = Literal["active", "consumed", "absorbed", "expanded"]
 PRIOR_BLOCK_TOKENS = 2_000
 _MOST_PRIOR_REFS = 20
+_NAMED_START = re.compile(r"\[ctxfold, not the user: (?:summary b\d+ of )?m(\d+)")
 _SAYS = "said|says|wrote|replied|responded|answered|confirmed|approved|agreed|told|asked|instructed"
 _ATTRIBUTED = re.compile(
     rf"""(?:\buser\b[^\n"“.]{{0,30}}?\b(?:{_SAYS})\b|^\W{{0,4}}user\W{{0,2}}:|用户[^\n。“]{{0,6}}?[说复认答])"""
@@ -32,7 +33,7 @@ def compose(surface: Surface, protection: Protection, units: Sequence[Unit], not
     """
     first, last = units[0].number, units[-1].last
     parts = [
-        heading(f"summary {note.ref} of {span_ref(first, last)}: {note.topic}"),
+        heading(f"summary {note.ref} of {named_span(units)}: {note.topic}"),
         note.summary,
         *doubts(surface, note.summary),
         *_prior_blocks(units, note.summary),
@@ -40,6 +41,17 @@ def compose(surface: Surface, protection: Protection, units: Sequence[Unit], not
     if kept := list(protection.quotations(surface, surface.transcript[first - 1 : last])):
         parts += ["Protected text from these earlier messages, verbatim:", *kept]
     return Note(note.ref, "block", "\n".join(parts), note.summary, note.topic)
+
+
+def named_span(units: Sequence[Unit]) -> str:
+    """Return the ref of all the messages that these units hold or speak for.
+
+    A transition's summary also speaks for the empty notes before it. Its heading says from where,
+    and whatever replaces it must pass that on, or those messages would have no ref in view.
+    """
+    notes = (unit.note for unit in units if unit.note)
+    starts = (int(named[1]) for note in notes if (named := _NAMED_START.match(note.text)))
+    return span_ref(min([units[0].number, *starts]), units[-1].last)
 
 
 def doubts(surface: Surface, summary: str) -> Iterator[str]:

@@ -19,6 +19,7 @@ from ctxfold.core.spans import last_opening, runs
 from ctxfold.core.surface import Surface
 from ctxfold.core.terms import Terms
 from ctxfold.core.tokens import MESSAGE_TOKENS, estimate
+from ctxfold.policies.blocks import named_span
 from ctxfold.policies.fold import Folder
 
 _SMALLEST_EXCERPT = 60
@@ -240,7 +241,7 @@ class Ladder:
         first, last = units[0].number, units[-1].last
         if last < first:
             return ""
-        lines = [heading(f"{span_ref(first, last)} hidden; use recall")]
+        lines = [heading(f"{named_span(units)} hidden; use recall")]
         if keep_tagged:
             for item in self._draft.surface.transcript[first - 1 : last]:
                 lines += self._protection.quoted_spans(item)

@@ -10,7 +10,6 @@ from ctxfold.core.edits import Cause, Note, NoteKind
 from ctxfold.core.items import Unit
 from ctxfold.core.protection import Protection
 from ctxfold.core.quoting import fence, heading, without_middle
-from ctxfold.core.refs import span_ref
 from ctxfold.core.spans import runs
 from ctxfold.core.surface import Surface
 from ctxfold.core.terms import Terms
@@ -50,21 +49,13 @@ class Clearing:
         self.spans = [(start, stop) for start, stop in spans if surface.size(start, stop)]
         self.tokens = sum(surface.size(start, stop) for start, stop in self.spans)
 
-    def apply(
-        self, draft: Draft, make_note: Callable[[], Note], cause: Cause, *, signpost: bool = False
-    ) -> None:
-        """Put the note in place of the last span, and leave only protected text of the others.
-
-        With `signpost`, the first span names them all, in case other edits take the note away.
-        """
-        owner, units = "", draft.surface.units
-        everything = span_ref(units[self.spans[0][0]].number, units[self.spans[-1][1] - 1].last)
+    def apply(self, draft: Draft, make_note: Callable[[], Note], cause: Cause) -> None:
+        """Put the note in place of the last span, and leave only protected text of the others."""
+        owner = ""
         for start, stop in reversed(self.spans):
             carried = self._carried(draft.surface, draft.surface.units[start:stop])
             if owner:
                 lines = [heading("kept from earlier messages"), *carried] if carried else []
-                if signpost and start == self.spans[0][0]:
-                    lines.insert(0, heading(f"the steps among {everything} are hidden"))
                 kind: NoteKind = "restatement" if carried else "stub"
                 note = draft.note(kind, "\n".join(lines), part_of=owner)
             else:
