@@ -82,6 +82,7 @@ def test_a_project_file_protects_files(dsh):
 def test_awkward_text_crosses_the_bridge_unharmed(dsh):
     awkward = "lone \ud800 surrogate, line\u2028separator, 上下文压缩, \x00, 😀\n" + noise(1)
     huge = "START " + "ten megabytes 十 " * 625_000 + " END"
+    dsh.model.window = 1_000_000
     with dsh.host() as session:
         session.run(
             "Go.", dsh.emit(awkward), *dsh.work(6, 2), *compress_offered("摘要\u2028\udc00")

@@ -48,8 +48,9 @@ def compress_offered(summary="SUMMARY of the early work", topic="early work"):
 
 
 def is_summary_request(request):
+    """Ours, or that of the host's own compaction."""
     return (
-        "replaced by your summary" in request.last_text or "compaction" in request.last_text[-3000:]
+        "replaced by your summary" in request.last_text or "compaction engine" in request.last_text
     )
 
 
