@@ -145,14 +145,15 @@ class TestHistory:
                 assert context.prepare(history).tokens < 6_000
 
         summarise, (task, *steps) = Summariser(), talkative(steps=90)
+        asked = []
         for start in range(0, 30, 2):
             prepare([task, *steps[start : start + 48]])
-        paid = len(summarise.requests)
-        assert paid == 2
+            asked.append(len(summarise.requests))
+        assert 0 < asked[0] < asked[1] == asked[-1]
         assert "Pass the whole history" in caplog.text
         for end in range(80, len(steps), 4):
             prepare([task, *steps[28:end]])
-        assert len(summarise.requests) > paid
+        assert len(summarise.requests) > asked[-1]
 
     def test_each_change_is_reported_and_a_failing_listener_does_no_harm(self):
         told = []
@@ -170,12 +171,16 @@ class TestHistory:
         ],
     )
     def test_search_finds_any_script_and_a_questions_rare_words(self, query, ref):
-        history = [CHAT.user("What was the task?"), *CHAT.step("a", "read", {}, "缺少许可证文件")]
+        history = [
+            CHAT.user("What was the task?"),
+            *CHAT.step("a", "read", {}, "İ" * 300 + "缺少许可证文件"),
+        ]
         history += CHAT.step("b", "read", {}, rows("the", 90) + "heron quota: qx-4711\n")
         context = open_context()
         context.save(history + reading_session()[1:])
         best = context.search(query)[0]
         assert best.ref == ref
+        assert "许可证" in best.excerpt or "qx-4711" in best.excerpt
         assert context.recall(ref)[best.offset :].startswith(best.excerpt)
 
 

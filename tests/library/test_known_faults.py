@@ -389,6 +389,13 @@ class TestResumeAndFork:
         assert "option A" not in shown
         assert not [hit for hit in context.search("option A") if "option A" in hit.excerpt]
 
+    def test_a_compression_outlives_an_edit_of_the_newest_message(self, dialect):
+        context, history = open_context(dialect), exchange(dialect)
+        context.prepare(history)
+        compress(context)
+        request = context.prepare([*history[:-1], dialect.user("No, stop.")])
+        assert "The shards were read." in dialect.text(request.messages)
+
     @summarising
     def test_a_message_saved_during_a_summary_survives_once_after_it(self, dialect, strategy):
         *history, late = exchange(dialect, then="Stop, use the March archive.")

@@ -10,13 +10,14 @@ from support.dialects import DIALECTS
 from support.generated_runs import Run, read_pages, tags_in
 from support.provider_rules import assert_valid, count_tokens, open_turn_thinks, unmarked
 
-FIRST, LAST = map(int, os.environ.get("CTXFOLD_SEEDS", "0-3").split("-"))
+FIRST, LAST = map(int, os.environ.get("CTXFOLD_SEEDS", "0-11").split("-"))
 STRATEGIES = ("auto", "dcp", "summary", "reset")
 RUNS = [
     (format, strategy, seed)
     for format in DIALECTS
     for strategy in STRATEGIES
-    for seed in range(FIRST, LAST + 1 + (LAST + 1 - FIRST) * 2 * (strategy == "auto"))
+    for seed in range(FIRST, LAST + 1)
+    if strategy == "auto" or seed % 3 == 0
 ]
 
 
@@ -30,7 +31,7 @@ def numbered(run, exchange):
 
 
 def named_numbers(text):
-    spans = re.findall(r"\bm(\d{4,})(?:-m(\d{4,}))?", text)
+    spans = re.findall(r"\bm(\d+)(?:-m(\d+))?", text)
     return {n for first, last in spans for n in range(int(first), int(last or first) + 1)}
 
 

@@ -102,7 +102,8 @@ class Messages:
             reply = self.client.messages.create(**options)
         calls = [(b.id, b.name, b.input) for b in reply.content if b.type == "tool_use"]
         text = "".join(block.text for block in reply.content if block.type == "text")
-        return [{"role": "assistant", "content": reply.content}], calls, text, reply.usage
+        said = reply if self.streams else {"role": "assistant", "content": reply.content}
+        return [said], calls, text, reply.usage
 
     def results(self, outputs):
         blocks = [{"type": "tool_result", "tool_use_id": i, "content": t} for i, t in outputs]
@@ -158,6 +159,7 @@ def test_the_loop_runs_past_the_window(client, strategy, streams, claimed_window
             assert run_loop(sdk, context, history) == ("Done." if strategy == "summary" else SECRET)
             billed = context.stats()["usage"]["billed"]
         answered = [request for request in server.requests if request.status == 200]
+        assert not any("usage" in sent for request in answered for sent in request.messages)
         assert billed["prompt_tokens"] == sum(request.prompt_tokens for request in answered)
         assert billed["cache_read_tokens"] == sum(request.cached_tokens for request in answered)
         assert len(server.requests) - len(answered) == (claimed_window > 6_000)

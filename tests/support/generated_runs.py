@@ -68,7 +68,7 @@ class Run:
     def __post_init__(self):
         self.random = pick = random.Random(f"{self.format} {self.strategy} {self.seed}")
         self.dialect = DIALECTS[self.format]
-        self.window = pick.choice([4_000, 4_000, 8_000, 16_000])
+        self.window = pick.choice([4_000, 4_000, 8_000, 16_000, 100_000])
         self.binds = self.format == "anthropic" and pick.random() < 0.4
         self.summariser = pick.choice(["works", "works", "flaky", "down", None])
         if self.strategy == "summary":
@@ -119,7 +119,8 @@ class Run:
 
     def _size(self, *usual):
         giant = self.giants and self.random.random() < 0.1
-        return self.window if giant else self.random.choice(usual) * self.window // 4_000
+        scale = min(self.window, 16_000)
+        return scale if giant else self.random.choice(usual) * scale // 4_000
 
     def _summarize(self, request):
         self.summary_requests.append(request)

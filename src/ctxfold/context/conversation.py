@@ -97,10 +97,10 @@ class Conversation:
 
         self.retrying(write)
 
-    def settle(self, ticket: int, reported: object, profile: Profile) -> None:
+    def settle(self, ticket: int, usage: object, profile: Profile) -> None:
         """Close the reservation of a model call, once, with the provider's usage if it gave any."""
-        usage = read_usage(reported)
-        event = ["settle", ticket, usage, profile.dollars(usage) if usage else 0.0]
+        counted = read_usage(usage)
+        event = ["settle", ticket, counted, profile.dollars(counted) if counted else 0.0]
         with self.lock:
             self.append(lambda: [event] if ticket in self.session.meter.open else [])
 

@@ -45,7 +45,7 @@ class Editor:
 
         def write(surface: Surface) -> tuple[T, Draft]:
             result, draft = act(surface, self._terms())
-            conversation.commit(conversation.path.plan_events(draft, at_tip=True))
+            conversation.commit(conversation.path.plan_events(draft))
             return result, draft
 
         result, draft = self.read(write, history)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ctxfold.context.session import NO_PLAN, ROOT, Event, Session, decode_edit, encode_edit
 from ctxfold.context.values import node_hash, plain, witness
 from ctxfold.core.draft import Draft
-from ctxfold.core.edits import Remember, Replace
+from ctxfold.core.edits import Remember, Replace, Restore
 from ctxfold.core.errors import invalid
 from ctxfold.core.items import Item, Json
 from ctxfold.core.surface import Surface
@@ -34,6 +34,7 @@ class _Arrival(NamedTuple):
     witness: Any
     node: bytes
     items: list[Item]
+    enveloped: bool
 
 
 class Path:
@@ -48,6 +49,8 @@ class Path:
         """The messages that carry a cache mark."""
         self.revision = 0
         """Changes whenever a message that was already here does."""
+        self.enveloped: set[int] = set()
+        """The messages that the caller gave as a whole response, which cannot be sent back."""
         self.outdated: set[int] = set()
         """The signed replies that were written to another view than this path now gives."""
         self._sliding = session.sliding
@@ -109,7 +112,7 @@ class Path:
         self.surface.issued["b"] = session.blocks_issued
         return self.surface
 
-    def plan_events(self, draft: Draft, *, at_tip: bool = False) -> list[Event]:
+    def plan_events(self, draft: Draft) -> list[Event]:
         """Store a draft as plans, each anchored no deeper than its edits need.
 
         What a step did to old messages then survives a retry or an edit of the newest ones. An
@@ -120,14 +123,14 @@ class Path:
         def depth(number: int) -> int:
             return transcript[number - 1].origin + 1 if number else 0
 
-        floor = len(self.nodes) if at_tip else depth(self.surface.latest.get("assistant", 0))
+        floor = depth(self.surface.latest.get("assistant", 0))
         floor = max(floor, plans[self.plan].depth if self.plan != NO_PLAN else 0)
         groups: dict[int, list[Any]] = {}
         for planned in sorted(draft.plan, key=lambda planned: isinstance(planned.edit, Remember)):
             unseen = isinstance(planned.edit, Remember)
             deep = floor if unseen else max(floor, depth(planned.depth))
             groups.setdefault(deep, []).append(encode_edit(planned.edit))
-            if isinstance(planned.edit, Replace):
+            if isinstance(planned.edit, Replace | Restore):
                 floor = deep
         parents = [self.plan, *range(len(plans), len(plans) + len(groups))]
         return [
@@ -163,7 +166,8 @@ class Path:
 
     def _read(self, given: Any, parent: bytes, index: int) -> _Arrival:
         try:
-            message = plain(self.format.dump(given))
+            inner = self.format.unwrap(given)
+            message = plain(self.format.dump(given) if inner is None else inner)
             if not isinstance(message, dict):
                 raise Malformed(f"it must be an object, not {type(given).__name__}")
             node, items = node_hash(parent, message), self.format.read(message)
@@ -171,7 +175,8 @@ class Path:
             raise invalid(
                 f"history[{index}] is not a valid {self.format.name} message: {error}."
             ) from None
-        return _Arrival(message, message if message == given else witness(given), node, items)
+        proof = message if message == given else witness(given)
+        return _Arrival(message, proof, node, items, inner is not None)
 
     def _has_slid(self, kept: int, arrivals: list[_Arrival]) -> bool:
         """Tell whether our newest messages have come again, nearer the start."""
@@ -193,6 +198,8 @@ class Path:
             self.messages[index], self._witnesses[index] = arrival.message, arrival.witness
             self._note_mark(index)
             self.revision += 1
+        for index, arrival in (*variants.items(), *enumerate(arrivals, kept)):
+            (self.enveloped.add if arrival.enveloped else self.enveloped.discard)(index)
         self.nodes[kept:] = [arrival.node for arrival in arrivals]
         self.messages[kept:] = [arrival.message for arrival in arrivals]
         self._witnesses[kept:] = [arrival.witness for arrival in arrivals]

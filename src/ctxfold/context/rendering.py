@@ -104,7 +104,7 @@ class Renderer:
                 if message := path.format.without_reasoning(path.messages[item.origin]):
                     yield message
             else:
-                yield item.origin
+                yield path.messages[item.origin] if item.origin in path.enveloped else item.origin
 
     def _is_valid(self, signed: Item) -> bool:
         """Tell whether all before a reply is still as it was when the reply was written."""

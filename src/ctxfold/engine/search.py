@@ -49,12 +49,12 @@ def search(texts: Sequence[Document], query: str) -> list[Hit]:
     """Return the best matches, ignoring case. Among equals, the first and the newest lead."""
     if not query.strip() or len(query) > limits.QUERY_CHARS:
         raise Refused(f"a query takes 1 to {limits.QUERY_CHARS} characters")
-    phrase = query.strip().lower()
+    phrase = _lower(query.strip())
     words = [word for word in _words(phrase) if word != phrase]
     exact: list[int] = []
     holders: dict[str, list[int]] = {word: [] for word in words}
     for index, (_, _, text) in enumerate(texts):
-        lowered = text.lower()
+        lowered = _lower(text)
         if phrase in lowered:
             exact.append(index)
         elif len(exact) < MOST_HITS:
@@ -67,6 +67,11 @@ def search(texts: Sequence[Document], query: str) -> list[Hit]:
     if not exact or (len(words) > 2 and all(texts[i][1] in ("user", "assistant") for i in exact)):
         hits += _by_rare_words(texts, holders)[: MOST_HITS - len(hits)]
     return hits
+
+
+def _lower(text: str) -> str:
+    """Keep every character in its place: the one capital whose lower case is longer is İ."""
+    return text.replace("İ", "I").lower()
 
 
 def _by_rare_words(texts: Sequence[Document], holders: dict[str, list[int]]) -> list[Hit]:
@@ -94,7 +99,7 @@ def _words(phrase: str) -> list[str]:
 def _hit(document: Document, words: list[str]) -> Hit:
     """Show the place where the words that are rarest in this text stand together."""
     ref, who, text = document
-    lowered = text.lower()
+    lowered = _lower(text)
     weights = {word: len(word) / lowered.count(word) for word in words if word in lowered}
 
     def closeness(word: str) -> float:

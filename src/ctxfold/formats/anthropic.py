@@ -66,6 +66,11 @@ class AnthropicMessages(Format):
     def tool(self, name: str, description: str, parameters: Json) -> Json:
         return {"name": name, "description": description, "input_schema": parameters}
 
+    def unwrap(self, given: Any) -> Json | None:
+        # The SDK would send a `Message` with its id and usage, which the API refuses.
+        is_response = hasattr(given, "stop_reason") and hasattr(given, "content")
+        return {"role": "assistant", "content": given.content} if is_response else None
+
     def without_reasoning(self, message: Json) -> Json | None:
         content = [block for block in _blocks(message) if block["type"] not in _THINKING]
         return {**message, "content": content} if content else None

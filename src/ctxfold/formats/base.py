@@ -44,6 +44,10 @@ class Format(ABC):
         """Return a caller's message as something that holds only JSON values and SDK objects."""
         return message
 
+    def unwrap(self, given: Any) -> Json | None:
+        """Return the message within an SDK's whole response, or None for anything else."""
+        return None
+
     def note(self, text: str) -> Json:
         return {"role": "user", "content": text}
 

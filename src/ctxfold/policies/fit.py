@@ -254,7 +254,9 @@ class Ladder:
         # Leave room to work in, or the next step would have to cut it again.
         tokens = (self._terms.room - others) // 2 - _QUOTING_TOKENS
         if tokens >= _SMALLEST_EXCERPT:
-            text = heading(f"the user's message {request.ref} is too long to send whole")
+            unit = surface.units[position]
+            beside = f" (with {span_ref(unit.number, unit.last)})" * (len(unit.items) > 1)
+            text = heading(f"the user's message {request.ref}{beside} is too long to send whole")
             text += "\n" + fence(without_middle(request.text, tokens, request.ref))
             self._draft.replace(
                 position, position + 1, self._draft.note("restatement", text), "window"
