@@ -14,7 +14,7 @@ def read(*pages, text=""):
     return Reply(text=text, thinking=f"I need {pages[0]}.", calls=calls)
 
 
-def call(name, **arguments):
+def call(name, /, **arguments):
     return Reply(thinking=f"Time for {name}.", calls=[ToolCall(name, arguments)])
 
 

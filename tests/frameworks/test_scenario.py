@@ -172,14 +172,28 @@ def test_a_cut_off_summary_is_not_used(strict, start):
 
 
 @each_framework
-def test_a_summariser_of_the_callers_replaces_the_model(strict, start):
-    options = {"model": Profile(window=4_000), "summarize": lambda request: "Mine."}
+def test_a_summariser_of_the_callers_gets_the_frameworks_messages(strict, start, framework):
+    kinds = set()
+
+    def summarize(request):
+        kinds.update(type(message).__name__ for message in request.messages)
+        return "Mine."
+
+    options = {"model": Profile(window=4_000), "summarize": summarize}
     plan = Plan(*reading(12), answer("Done."))
     with strict(plan) as model, start(model, strategy="summary", **options) as agent:
         agent.turn(RULE, "review")
 
     assert not any(map(asks_for_summary, model.requests))
     assert "Mine." in model.requests[-1].text
+    assert (
+        kinds
+        == {
+            "langchain": {"HumanMessage", "AIMessage", "ToolMessage"},
+            "pydantic_ai": {"ModelRequest", "ModelResponse"},
+            "openai_agents": {"dict"},
+        }[framework]
+    )
 
 
 @each_framework

@@ -12,7 +12,13 @@ from ctxfold.hosts.langchain import ContextMiddleware
 
 
 def chat_model(base_url, protocol="openai", **settings):
-    settings = {"model": MODELS[protocol], "api_key": "none", "max_retries": 0, **settings}
+    settings = {
+        "model": MODELS[protocol],
+        "api_key": "none",
+        "max_retries": 0,
+        "timeout": 600,
+        **settings,
+    }
     if protocol == "anthropic":
         return ChatAnthropic(base_url=base_url, **{"max_tokens": 400, **settings})
     if protocol == "responses":

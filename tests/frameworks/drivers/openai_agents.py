@@ -16,7 +16,7 @@ from ctxfold.hosts.openai_agents import manage_context, session_name
 
 
 def sdk_model(base_url, protocol="responses"):
-    client = AsyncOpenAI(base_url=base_url, api_key="none", max_retries=0)
+    client = AsyncOpenAI(base_url=base_url, api_key="none", max_retries=0, timeout=600)
     kind = OpenAIResponsesModel if protocol == "responses" else OpenAIChatCompletionsModel
     return kind(MODELS[protocol], client)
 

@@ -15,7 +15,7 @@ def provider_model(base_url, protocol="openai", name=None):
     if protocol == "anthropic":
         provider = AnthropicProvider(base_url=base_url, api_key="none")
         return AnthropicModel(name, provider=provider, settings={"max_tokens": 400})
-    client = AsyncOpenAI(base_url=base_url, api_key="none", max_retries=0)
+    client = AsyncOpenAI(base_url=base_url, api_key="none", max_retries=0, timeout=600)
     if protocol == "responses":
         return OpenAIResponsesModel(name, provider=OpenAIProvider(openai_client=client))
     return OpenAIChatModel(name, provider=DeepSeekProvider(openai_client=client))

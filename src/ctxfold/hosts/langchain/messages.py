@@ -5,46 +5,37 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
 from ctxfold.core.items import Json
 from ctxfold.core.usage import Usage
-from ctxfold.formats.langchain import is_reasoning
+from ctxfold.formats.langchain import LangChainMessages, is_reasoning
+from ctxfold.hosts.shared import views_of
 
+_ANSWER = ("tool_call_id", "name", "status")
 _ROLES = {"human": "user", "HumanMessageChunk": "user", "function": "user"}
 
 
-def view(message: Any) -> Json:
-    """Return what the model is sent of a message, without copying any of it.
-
-    Ids, artifacts and metadata are left out: they change between runs, and can be any object.
-    """
-    fields = vars(message)
-    kind, content = fields["type"], fields["content"]
-    if "tool_call_id" in fields:
-        return {
-            "role": "tool",
-            "content": content,
-            "tool_call_id": fields["tool_call_id"],
-            "name": fields["name"],
-            "status": fields["status"],
-        }
-    if "tool_calls" in fields:
-        return {
-            "role": "assistant",
-            "content": content,
-            "tool_calls": fields["tool_calls"] + fields["invalid_tool_calls"],
-            "reasoning": fields["additional_kwargs"].get("reasoning_content"),
-        }
-    return {"role": fields.get("role") or _ROLES.get(kind, "system"), "content": content}
+class LiveMessages(LangChainMessages):
+    def dump(self, message: Json) -> Json:
+        """Keep what the model is sent. Ids and metadata differ from one run to the next."""
+        content = message["content"]
+        if "tool_call_id" in message:
+            return {"role": "tool", "content": content} | {key: message[key] for key in _ANSWER}
+        if "tool_calls" in message:
+            reasoning = message["additional_kwargs"].get("reasoning_content")
+            reply = {"content": content, "tool_calls": _calls(message), "reasoning": reasoning}
+            return {"role": "assistant", **reply}
+        role = message.get("role") or _ROLES.get(message["type"], "system")
+        return {"role": role, "content": content}
 
 
 class History:
-    def __init__(self, messages: Sequence[AnyMessage]) -> None:
+    def __init__(self, messages: Sequence[BaseMessage]) -> None:
         self._messages = messages
-        self.views = list(map(view, messages))
+        self.views = views_of(messages, without="artifact")
 
-    def natives(self, sent: list[Json]) -> list[AnyMessage]:
+    def natives(self, sent: list[Json]) -> list[Any]:
         """Return the message behind each view, and a new one for whatever ctxfold wrote."""
         known = dict(zip(map(id, self.views), self._messages, strict=True))
         replies = (message for message in self._messages if isinstance(message, AIMessage))
@@ -62,10 +53,9 @@ def usage_of(reply: BaseMessage | None) -> Usage | None:
     return Usage(counts["input_tokens"], read, written or timed, counts["output_tokens"])
 
 
-def _written(entry: Json, replies: Iterator[AIMessage]) -> AnyMessage:
+def _written(entry: Json, replies: Iterator[AIMessage]) -> BaseMessage:
     if entry["role"] == "tool":
-        answer = {key: entry[key] for key in ("tool_call_id", "name", "status")}
-        return ToolMessage(entry["content"], **answer)
+        return ToolMessage(entry["content"], **{key: entry[key] for key in _ANSWER})
     if entry["role"] == "assistant":
         return _without_reasoning(entry, replies)
     return HumanMessage(entry["content"])
@@ -74,8 +64,12 @@ def _written(entry: Json, replies: Iterator[AIMessage]) -> AnyMessage:
 def _without_reasoning(entry: Json, replies: Iterator[AIMessage]) -> AIMessage:
     """Replies keep their order, so each search goes on where the last one ended."""
     for reply in replies:
-        if isinstance(reply.content, list) and view(reply)["tool_calls"] == entry["tool_calls"]:
+        if isinstance(reply.content, list) and _calls(vars(reply)) == entry["tool_calls"]:
             content = [block for block in reply.content if not is_reasoning(block)]
             if content == entry["content"]:
                 return reply.model_copy(update={"content": content})
     return AIMessage(entry["content"], tool_calls=entry["tool_calls"])
+
+
+def _calls(fields: Json) -> list[Json]:
+    return [*fields["tool_calls"], *fields["invalid_tool_calls"]]

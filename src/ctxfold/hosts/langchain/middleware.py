@@ -17,9 +17,8 @@ from langgraph.types import Command
 
 from ctxfold.core.errors import invalid
 from ctxfold.core.items import Json
-from ctxfold.formats.langchain import LangChainMessages
 from ctxfold.hosts.langchain import models
-from ctxfold.hosts.langchain.messages import History, usage_of, view
+from ctxfold.hosts.langchain.messages import History, LiveMessages, usage_of
 from ctxfold.hosts.shared import Conversations, Options, Recent, Step, may_copy_placeholder
 from ctxfold.store import Database, Location
 
@@ -39,7 +38,7 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def __init__(self, store: Location | Database, **options: Unpack[Options]) -> None:
         super().__init__()
-        self.conversations = Conversations(store, LangChainMessages(), options)
+        self.conversations = Conversations(store, LiveMessages(), options)
         self.tools = [self._tool(schema) for schema in self.conversations.tools]
         self._schemas = models.Schemas()
         self._awaiting_tools: Recent[Step] = Recent(self.conversations.keep_open)
@@ -47,13 +46,13 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        request, history = self._guided(request), History(request.messages)
-        step = self._step(request, history)
-        step.summarize = models.Summariser(request, history).ask
+        request = self._guided(request)
+        step = self._step(request)
+        step.summarize = models.Summariser(request).ask
         sent = step.prepare()
         while True:
             try:
-                response = handler(request.override(messages=history.natives(sent)))
+                response = handler(request.override(messages=sent))
             except Exception as error:
                 sent = step.recover(error)
             else:
@@ -65,13 +64,13 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
-        request, history = self._guided(request), History(request.messages)
-        step = self._step(request, history)
-        step.summarize = models.Summariser(request, history).aask
+        request = self._guided(request)
+        step = self._step(request)
+        step.summarize = models.Summariser(request).aask
         sent = await step.aprepare()
         while True:
             try:
-                response = await handler(request.override(messages=history.natives(sent)))
+                response = await handler(request.override(messages=sent))
             except Exception as error:
                 sent = await step.arecover(error)
             else:
@@ -102,7 +101,7 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
             content = [*content, {"type": "text", "text": guidance}]
         return request.override(system_message=system.model_copy(update={"content": content}))
 
-    def _step(self, request: ModelRequest[Any], history: History) -> Step:
+    def _step(self, request: ModelRequest[Any]) -> Step:
         if getattr(request.model, "use_previous_response_id", False):
             raise invalid(
                 "With use_previous_response_id the provider holds the history, where ctxfold "
@@ -112,13 +111,14 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
         self.conversations.require_own_names(
             {t.name for t in request.tools if isinstance(t, BaseTool) and id(t) not in ours}
         )
-        mark = _last_mark(request.messages)[1]
+        history, mark = History(request.messages), _last_mark(request.messages)[1]
         self._awaiting_tools.pop(mark.get("step"))
         return Step(
             self.conversations,
             self._name(request.runtime.execution_info) or mark.get("session") or uuid4().hex,
             self.conversations.profile(*models.name_and_window(request.model)),
             history.views,
+            history.natives,
             tools=self._schemas.of(request.tools),
             system=request.system_message.content if request.system_message else "",
             max_output=models.output_limit(request),
@@ -148,7 +148,7 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
         if "step" in mark or self._name(request.runtime.execution_info) is None:
             reply.response_metadata = {**reply.response_metadata, _MARK: mark}
         is_final = not reply.tool_calls or response.structured_response is not None
-        return usage_of(reply), list(map(view, response.result)) if is_final else []
+        return usage_of(reply), History(response.result).views if is_final else []
 
     def _tool(self, schema: Json) -> BaseTool:
         def run(runtime: ToolRuntime[Any, Any], **arguments: Any) -> str:

@@ -14,7 +14,7 @@ from langgraph.constants import TAG_NOSTREAM
 
 from ctxfold.context import SummaryRequest
 from ctxfold.engine.effects import Summary
-from ctxfold.hosts.langchain.messages import History, usage_of
+from ctxfold.hosts.langchain.messages import usage_of
 
 _NAMES = ("model_name", "model", "model_id")
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict")
@@ -55,8 +55,8 @@ class Schemas:
 class Summariser:
     """Asks the agent's own model, with the agent's prefix, out of sight of the user's stream."""
 
-    def __init__(self, request: ModelRequest[Any], history: History) -> None:
-        self._request, self._history = request, history
+    def __init__(self, request: ModelRequest[Any]) -> None:
+        self._request = request
 
     def ask(self, asked: SummaryRequest) -> Summary:
         return _summary(self._model(asked).invoke(self._messages(asked), _UNSEEN))
@@ -66,7 +66,7 @@ class Summariser:
 
     def _messages(self, asked: SummaryRequest) -> list[AnyMessage]:
         system = self._request.system_message if asked.system is not None else None
-        return [*([system] if system else []), *self._history.natives(asked.messages)]
+        return [*([system] if system else []), *asked.messages]
 
     def _model(self, asked: SummaryRequest) -> Runnable[Any, AIMessage]:
         model, given = self._request.model, self._request.model_settings

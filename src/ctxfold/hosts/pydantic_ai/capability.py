@@ -30,9 +30,8 @@ class _Run:
     """Where one run stands between two hooks."""
 
     step: Step | None = None
-    history: History | None = None
     model: Model | None = None
-    smaller: list[Json] | None = None
+    smaller: list[ModelMessage] | None = None
     """What to send in the next attempt, after `model` refused the last as too long."""
 
 
@@ -69,19 +68,18 @@ class ContextCapability(AbstractCapability[Any]):
     ) -> ModelRequestContext:
         run, request = self._run, request_context
         smaller, run.smaller = run.smaller, None
-        if run.history and smaller and run.model is request.model:
-            return replace(request, messages=run.history.natives(smaller))
+        if smaller and run.model is request.model:
+            return replace(request, messages=smaller)
         if run.step and smaller:  # another capability has chosen another model instead
             await run.step.afinish(None)
-        history = run.history = History(request.messages)
-        step = self._step(ctx, request.model, history)
+        step = self._step(ctx, request.model, request.messages)
         run.step, run.model = step, request.model
         parameters = request.model_request_parameters
         step.tools = _schemas(parameters)
         step.system = "\n\n".join(part.content for part in parameters.instruction_parts or ())
         step.max_output = _settings(request).get("max_tokens")
-        step.summarize = partial(_summarize, ctx, replace(request), history)
-        return replace(request, messages=history.natives(await step.aprepare()))
+        step.summarize = partial(_summarize, ctx, replace(request))
+        return replace(request, messages=await step.aprepare())
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
@@ -117,19 +115,19 @@ class ContextCapability(AbstractCapability[Any]):
             run, name, description, schema["parameters"], takes_ctx=True, strict=False
         )
 
-    def _step(self, ctx: RunContext[Any], model: Any, history: History) -> Step:
-        conversations = self.conversations
+    def _step(self, ctx: RunContext[Any], model: Any, messages: list[ModelMessage]) -> Step:
+        conversations, history = self.conversations, History(messages)
         name = conversations.chosen_name() or ctx.conversation_id or uuid4().hex
         profile = conversations.profile(model.model_name, model.context_window)
-        return Step(conversations, name, profile, history.views)
+        return Step(conversations, name, profile, history.views, history.natives)
 
     def _step_of(self, ctx: RunContext[Any]) -> Step:
         """Return the step that led to a tool call, or its like if an earlier run made it."""
-        return self._run.step or self._step(ctx, ctx.model, History(_before_reply(ctx.messages)))
+        return self._run.step or self._step(ctx, ctx.model, _before_reply(ctx.messages))
 
 
 async def _summarize(
-    ctx: RunContext[Any], request: ModelRequestContext, history: History, asked: SummaryRequest
+    ctx: RunContext[Any], request: ModelRequestContext, asked: SummaryRequest
 ) -> Summary:
     """Ask the run's own model, with the run's prefix. Its tokens count toward the run's usage."""
     settings = _settings(request)
@@ -141,7 +139,7 @@ async def _summarize(
     if asked.tools is not None:
         given = request.model_request_parameters
         parameters = replace(given, output_mode="text", output_object=None, allow_text_output=True)
-    messages = request.model.prepare_messages(history.natives(asked.messages), parameters)
+    messages = request.model.prepare_messages(asked.messages, parameters)
     reply = await request.model.request(messages, settings, parameters)
     ctx.usage.incr(reply.usage)
     reason = "tool_use" if reply.tool_calls else reply.finish_reason

@@ -16,6 +16,7 @@ from pydantic_core import to_jsonable_python
 
 from ctxfold.core.items import Json
 from ctxfold.formats.pydantic_ai import PydanticAIParts
+from ctxfold.hosts.shared import views_of
 
 _KEPT = ("tool_name", "tool_call_id", "tool_kind", "outcome", "speaker", "scope")
 _NO_MESSAGE = -1
@@ -48,12 +49,7 @@ class History:
     def __init__(self, messages: Sequence[native.ModelMessage]) -> None:
         self._messages = messages
         self._parts = [part for message in messages for part in message.parts]
-        # A part's own fields serve as its view, since dicts are the quickest to compare. Only
-        # metadata is taken out, as it can be any object.
-        self.views = [
-            fields if fields.get("metadata") is None else {**fields, "metadata": None}
-            for fields in map(vars, self._parts)
-        ]
+        self.views = views_of(self._parts, without="metadata")
 
     def natives(self, sent: list[Json]) -> list[native.ModelMessage]:
         """Return the messages for these views. One that has all its parts is the same object."""
@@ -77,7 +73,7 @@ class History:
         indices, parts = zip(*placed, strict=True)
         if (index := max(indices)) == _NO_MESSAGE:
             return native.ModelRequest(list(parts))
-        message = self._messages[index]
+        message: native.ModelMessage = self._messages[index]
         if len(parts) == len(message.parts) and all(map(is_, parts, message.parts)):
             return message
         return replace(message, parts=list(parts))
@@ -86,9 +82,9 @@ class History:
 def _written(entry: Json) -> native.ModelRequestPart:
     if entry["part_kind"] == "user-prompt":
         return native.UserPromptPart(entry["content"])
-    name, call_id, outcome = entry["tool_name"], entry["tool_call_id"], entry.get("outcome")
+    name, call_id = entry["tool_name"], entry["tool_call_id"]
     # A call that is to be retried needs details that no longer match its text.
-    outcome = "failed" if outcome in (None, "retried") else outcome
+    outcome: Any = "failed" if entry.get("outcome") in (None, "retried") else entry["outcome"]
     return native.ToolReturnPart(name, entry["content"], call_id, outcome=outcome)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
+from functools import partial
 from typing import Any, TypedDict
 
 from ctxfold.context import Context, SummaryRequest
@@ -28,7 +29,7 @@ class Options(TypedDict, total=False):
     session: str | Callable[[], str] | None
     """The conversation's name, or a function that gives it. By default, the framework's id."""
     summarize: Summarize | None
-    """By default, the model of each request."""
+    """By default, the model of each request. It is given the framework's own messages."""
     keep_open: int
     """How many idle conversations stay in memory. The others are read from the store again."""
     strategy: Strategy
@@ -59,7 +60,7 @@ class Conversations:
     def __init__(self, store: Location | Database, format: Format, options: Options) -> None:
         _require_known(options)
         given: dict[str, Any] = dict(options)
-        self._session, self._summarize = given.pop("session", None), given.pop("summarize", None)
+        self._session, self.summarize = given.pop("session", None), given.pop("summarize", None)
         model, self.keep_open = given.pop("model", None), given.pop("keep_open", 256)
         if type(self.keep_open) is not int or self.keep_open < 1:
             raise invalid(f"keep_open must be a positive whole number, not {self.keep_open!r}.")
@@ -67,7 +68,7 @@ class Conversations:
         self._options = {**given, "format": format}
         name = "default" if self._session is None or callable(self._session) else self._session
         # This reports bad options now, and not in the middle of a run.
-        with self._context(":memory:", name, Profile(window=1), self._summarize) as sample:
+        with self._context(":memory:", name, Profile(window=1), self.summarize) as sample:
             self.tools, self.tool_names = sample.tools, sample.tool_names
             self.guidance = sample.guidance
         self._idle: Recent[Loan] = Recent(self.keep_open)
@@ -125,12 +126,14 @@ class Conversations:
         if taken := sorted(names & self.tool_names):
             raise invalid(f"ctxfold adds a tool named {taken[0]!r}. Give yours another name.")
 
+    def is_idle(self, name: str, profile: Profile) -> bool:
+        """Tell whether `lend` will have no need to read the store."""
+        return (loan := self._idle.get(name)) is not None and loan.context.profile == profile
+
     def lend(self, name: str, profile: Profile, summarize: Summarize | None) -> Loan:
         loan = self._idle.pop(name)
         if loan is None or loan.context.profile != profile:
-            loan = Loan(
-                lambda own: self._context(self._database, name, profile, self._summarize or own)
-            )
+            loan = Loan(partial(self._context, self._database, name, profile))
         loan.summarizers[:] = [summarize] if summarize else []
         return loan
 

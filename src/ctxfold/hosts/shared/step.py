@@ -6,10 +6,10 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from ctxfold.context import Context, Request
+from ctxfold.context import Context, Request, SummaryRequest
 from ctxfold.core.errors import ContextError
 from ctxfold.core.profile import Profile
 from ctxfold.core.usage import Usage
@@ -31,6 +31,8 @@ class Step:
     session: str
     profile: Profile
     history: list[Any]
+    natives: Callable[[list[Any]], list[Any]] = list
+    """Turns what a `Context` returns for this history into the framework's messages."""
     summarize: Summarize | None = None
     tools: Any = None
     system: Any = None
@@ -44,7 +46,8 @@ class Step:
         return self._sending(self._borrow().prepare(self.history, **self._sizes()))
 
     async def aprepare(self) -> list[Any]:
-        context = await asyncio.to_thread(self._borrow)
+        is_open = self.conversations.is_idle(self.session, self.profile)
+        context = self._borrow() if is_open else await asyncio.to_thread(self._borrow)
         return self._sending(await context.aprepare(self.history, **self._sizes()))
 
     def recover(self, error: BaseException) -> list[Any]:
@@ -95,7 +98,7 @@ class Step:
 
     def _borrow(self) -> Context:
         if self._loan is None:
-            self._loan = self.conversations.lend(self.session, self.profile, self.summarize)
+            self._loan = self.conversations.lend(self.session, self.profile, self._summarize)
         return self._loan.context
 
     def _sizes(self) -> dict[str, Any]:
@@ -103,7 +106,12 @@ class Step:
 
     def _sending(self, request: Request) -> list[Any]:
         self._request = request
-        return request.messages
+        return self.natives(request.messages)
+
+    def _summarize(self, asked: SummaryRequest) -> Any:
+        summarize = self.conversations.summarize or self.summarize
+        assert summarize, "a step that prepares a request brings a summariser"
+        return summarize(replace(asked, messages=self.natives(asked.messages)))
 
 
 def may_copy_placeholder(arguments: object) -> bool:
