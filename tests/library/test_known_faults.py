@@ -538,6 +538,12 @@ class TestSummariserOverflow:
         assert "disk 3 is failing" in seen
         assert "the clock is slow" in seen
 
+    def test_short_findings_stay_in_view_beside_large_recent_results(self, dialect):
+        context = open_context(dialect, 8_000, config={"retain_recent_steps": 5})
+        shown = dialect.text(context.prepare(self.audit(dialect, 5, 500)).messages)
+        assert "disk 3 is failing" in shown
+        assert "the clock is slow" in shown
+
     def test_auto_summarises_in_parts_what_one_request_cannot_hold(self):
         summarise = Summariser()
         cut(open_context(window=8_000, summarize=summarise), reading_session(steps=20))

@@ -29,6 +29,7 @@ _QUOTING_TOKENS = 64
 _LEAST_FOR_NEWEST = 1 / 16  # with less, an agent can no longer read what its tools return
 _LONG_LOOP = 0.4
 _LITTLE_PROSE = 0.15
+_SHORT_RESULTS = 0.02  # enough for one-line findings, and too little to make room with
 
 
 class Ladder:
@@ -54,11 +55,13 @@ class Ladder:
     def hide_old_output(self, goal: int) -> None:
         surface, end = self._draft.surface, self._old_end()
         spare = max(goal - surface.size(end), 0)
-        self._folder.fold(self._draft, self._terms, 0, end, "window", keep_tokens=spare // 3)
+        kept = max(spare // 3, int(_SHORT_RESULTS * self._terms.room))
+        self._folder.fold(self._draft, self._terms, 0, end, "window", keep_tokens=kept)
         self._mask(self._old_end(), goal)
 
     def drop_kept_output(self, goal: int) -> None:
-        if self._excess(goal):
+        old = self._draft.surface.size(0, self._old_end())
+        if self._excess(goal) and old > 2 * _SHORT_RESULTS * self._terms.room:
             self._folder.fold(self._draft, self._terms, 0, self._old_end(), "window", keep_tokens=0)
 
     def close_open_loop(self) -> bool:
