@@ -21,7 +21,7 @@ from ctxfold.policies.duplicates import duplicates
 from ctxfold.policies.fold import Folder
 from ctxfold.policies.purge import failed_steps
 
-_FOLD_EVERY = 3
+_FOLD_EVERY = 6
 """Steps. Looking more often costs time and saves nothing."""
 _SWEEP_EVERY = 8
 """A sweep reads the whole surface, so it is considered only every so many steps."""
@@ -31,6 +31,8 @@ _SWEEP_PRESSURE = 0.8
 class Scheduler:
     def __init__(self, settings: Settings, protection: Protection, folder: Folder | None) -> None:
         self._settings, self._protection, self._folder = settings, protection, folder
+        # Beside folds, and with repeats shortened on arrival, hiding duplicates saves nothing.
+        self._sweeps = not folder or settings.strategies.purge_errors.enabled
 
     def run(self, draft: Draft, terms: Terms) -> None:
         """Make the edits that pay now. Usually there are none."""
@@ -40,7 +42,7 @@ class Scheduler:
         pressed = surface.tokens > _SWEEP_PRESSURE * terms.room
         if terms.cache_expired or (pressed and not self._folder):
             self.sweep(draft, terms, 0)
-        elif surface.steps % _SWEEP_EVERY == 0:
+        elif surface.steps % _SWEEP_EVERY == 0 and self._sweeps:
             self.sweep(draft, terms, self._paying_start(surface, terms))
 
     def sweep(self, draft: Draft, terms: Terms, start: int) -> None:

@@ -14,27 +14,28 @@ from ctxfold.policies.horizon import Horizon, Reader
 from ctxfold.policies.ledger import has_excerpts
 from ctxfold.policies.passages import Flags, Floats, Ints, Kind, Origin, strings_in
 
-_MISS_TOKENS = 5_000.0
-_STAY = 60
-"""What a miss is worth in kept tokens, apart from the text that the recall brings back."""
-_RECALLED_SHARE = 1.0
-_OWN_SHARE = 0.3
+_MISS = 750_000
+"""The price put on a miss, in cache reads of one token, apart from the text that it recalls."""
+_STAY_OF_KEPT = 150
+_STAY_OF_RECALLED = 80
+"""With `_STAY_OF_KEPT`, the requests for which text is expected to pay rent."""
+_OWN_SHARE = 0.45
 """A line that is far likelier than its neighbours is kept on this share of its own chance."""
-_NAME_WEIGHT = 1.0
-_SINGLE_WEIGHT = 1.0
+_CROWDED = 0.8
+_FINDING_TOKENS = 32
+_FINDING_MERIT = 1_000.0
 _NOWHERE = 1 << 40
 
 
 class Appraisal:
     """The strings worth keeping, of those that only the foldable units show."""
 
-    def __init__(self, horizon: Horizon, holders: Ints, scale: float) -> None:
-        """`holders` gives, for each string, the first position that shows it."""
-        chosen = np.sort(horizon.latest[holders < _NOWHERE])
-        worth, tokens = _worth_and_tokens(horizon, chosen)
-        keep = worth * scale > tokens
-        self._horizon, self._chosen = horizon, chosen[keep]
-        self._tokens, self._merit = tokens[keep], (worth / tokens)[keep]
+    def __init__(self, horizon: Horizon, chosen: Ints, merit: Floats, holders: Ints) -> None:
+        """`merit` is worth over cost; `holders` is the first position that shows each string."""
+        keep = merit > 1
+        keep[keep] = ~_names_within_lines(horizon, chosen[keep])
+        self._horizon, self._chosen, self._merit = horizon, chosen[keep], merit[keep]
+        self._tokens = string_tokens(horizon, self._chosen)
         self._holder = holders[horizon.string[self._chosen]]
 
     def kept_tokens(self, positions: int) -> list[float]:
@@ -49,11 +50,8 @@ class Appraisal:
         wanted = wanted[np.argsort(-self._merit[wanted], kind="stable")]
         chosen = np.sort(self._chosen[wanted[np.cumsum(self._tokens[wanted]) <= tokens]])
         sightings = horizon.sightings
-        is_line = sightings.kind[chosen] == Kind.LINE
-        shown = np.zeros(len(horizon.keys), bool)
-        shown[horizon.string[_on_lines_of(horizon, chosen[is_line])]] = True
-        shown[horizon.find(strings_in(ledgers)[0])] = True
-        chosen = chosen[is_line | ~shown[horizon.string[chosen]]]
+        listed = np.isin(sightings.key[chosen], strings_in(ledgers)[0])
+        chosen = chosen[~listed]
         columns = (horizon.passage, sightings.kind, sightings.row, sightings.start, sightings.size)
         rows = zip(*(column[chosen].tolist() for column in columns), strict=True)
         return excerpts([Choice(horizon.passages[index], *rest) for index, *rest in rows])
@@ -72,8 +70,13 @@ class Appraiser:
         """Appraise the units at these positions, if any text is recent enough to judge."""
         if not (horizon := self._originals.horizon(surface.transcript)):
             return None
-        scale = self._caution * (25 + _STAY) / (terms.rewrite_cost + _STAY)
-        return Appraisal(horizon, self._holders(surface, horizon, foldable), scale)
+        holders = self._holders(surface, horizon, foldable)
+        chosen = np.sort(horizon.latest[holders < _NOWHERE])
+        merit = self._caution * _merit(horizon, chosen, terms.rewrite_cost)
+        if surface.tokens > _CROWDED * terms.room:
+            # Where little can stay, a result of one sentence says more than a piece of a long one.
+            merit[_in_short_results(horizon, chosen)] += _FINDING_MERIT
+        return Appraisal(horizon, chosen, merit, holders)
 
     def _holders(self, surface: Surface, horizon: Horizon, foldable: Collection[int]) -> Ints:
         """Return the first position that shows each string, if it would go with a fold."""
@@ -95,23 +98,27 @@ class Appraiser:
         return np.where(holders < 0, _NOWHERE, holders)
 
 
-def _worth_and_tokens(horizon: Horizon, chosen: Ints) -> tuple[Floats, Floats]:
-    sightings, passage = horizon.sightings, horizon.passage[chosen]
+def _merit(horizon: Horizon, chosen: Ints, rewrite_cost: float) -> Floats:
+    """Return the expected cost of losing each string, over the cost of keeping it."""
     inputs = forecast.as_inputs(forecast.evidence(horizon, chosen))
-    chance = forecast.shipped_network().chance(inputs)
-    is_line = sightings.kind[chosen] == Kind.LINE
-    tokens = string_tokens(horizon, chosen)
+    chance, tokens = forecast.shipped_network().chance(inputs), string_tokens(horizon, chosen)
+    passage, own = horizon.passage[chosen], chance / tokens
     # Lines are needed in runs, so each takes the mean chance per token of its passage.
-    pooled = is_line & (horizon.origin[chosen] != Origin.SHORT_ARGUMENTS)
+    pooled = horizon.sightings.kind[chosen] == Kind.LINE
+    pooled &= horizon.origin[chosen] != Origin.SHORT_ARGUMENTS
     group = np.where(pooled, passage + 1, 0)
     mean = np.bincount(group, chance)[group] / np.bincount(group, tokens)[group]
-    chance = np.where(
-        pooled,
-        np.maximum(mean * tokens, _OWN_SHARE * chance),
-        chance * np.where(is_line, _SINGLE_WEIGHT, _NAME_WEIGHT),
-    )
+    per_token = np.where(pooled, np.maximum(mean, _OWN_SHARE * own), own)
     recalled = np.array([each.item.tokens for each in horizon.passages])[passage]
-    return chance * (_MISS_TOKENS + _RECALLED_SHARE * recalled), tokens
+    miss = _MISS + recalled * (rewrite_cost + _STAY_OF_RECALLED)
+    merit: Floats = per_token * miss / (rewrite_cost + _STAY_OF_KEPT)
+    return merit
+
+
+def _in_short_results(horizon: Horizon, chosen: Ints) -> Flags:
+    short = np.array([each.item.tokens <= _FINDING_TOKENS for each in horizon.passages])
+    short &= horizon.passage_origin == Origin.RESULT
+    return short[horizon.passage[chosen]]
 
 
 def string_tokens(horizon: Horizon, chosen: Ints) -> Floats:
@@ -123,10 +130,13 @@ def string_tokens(horizon: Horizon, chosen: Ints) -> Floats:
     return tokens
 
 
-def _on_lines_of(horizon: Horizon, lines: Ints) -> Flags:
-    """Tell for each sighting whether it shares its line with one of these."""
+def _names_within_lines(horizon: Horizon, chosen: Ints) -> Flags:
+    """Tell which of the chosen are names that one of the chosen lines holds anyway."""
+    is_line = horizon.sightings.kind[chosen] == Kind.LINE
     rows = np.array([passage.rows for passage in horizon.passages])
-    line = (np.cumsum(rows) - rows)[horizon.passage] + horizon.sightings.row
-    marked = np.zeros(rows.sum(), bool)
-    marked[line[lines]] = True
-    return marked[line]
+    row = (np.cumsum(rows) - rows)[horizon.passage] + horizon.sightings.row
+    kept_rows, held = np.zeros(rows.sum(), bool), np.zeros(len(horizon.keys), bool)
+    kept_rows[row[chosen[is_line]]] = True
+    held[horizon.string[kept_rows[row]]] = True
+    within: Flags = held[horizon.string[chosen]] & ~is_line
+    return within

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
-from ctxfold.core.items import Call
+from ctxfold.core.items import Call, Item
 from ctxfold.core.quoting import one_line
 
 _LONGEST_SHORT = 400
 _OPENING = 200
 _MOST_FILES = 4
+_LONGEST_REMEMBERED = 2_000
 _GIST = 28
 _FILE = re.compile(r"(?<![\w.-])[\w-][\w.-]{0,80}\.[A-Za-z]{1,5}(?![\w./\\(-])")
 _OUTER_FOLDERS = re.compile(r"(?<![\w.~/-])[\w.~@/-]*/(?=[\w.-]+/[\w.-])")
@@ -26,6 +28,10 @@ class Arguments(NamedTuple):
 
 
 def read_arguments(call: Call) -> Arguments:
+    return (_remembered if len(call.arguments) <= _LONGEST_REMEMBERED else _read)(call)
+
+
+def _read(call: Call) -> Arguments:
     short, long = [], []
     for key, text in call.strings():
         if "\n" in text or len(text) > _LONGEST_SHORT:
@@ -38,6 +44,14 @@ def read_arguments(call: Call) -> Arguments:
     paths = [text for text in texts if "/" in text] or texts
     files = dict.fromkeys(_FILE.findall(" ".join(paths[:_MOST_FILES])))
     return Arguments(short, long, tuple(files)[:_MOST_FILES])
+
+
+_remembered = lru_cache(maxsize=256)(_read)
+
+
+def short_ref(item: Item) -> str:
+    """Return a message's ref without its leading zeros, for text that holds many."""
+    return f"m{item.number}"
 
 
 def tool_name(call: Call) -> str:

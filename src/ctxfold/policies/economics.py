@@ -13,16 +13,20 @@ from collections.abc import Mapping
 from ctxfold.core.surface import Surface
 from ctxfold.core.terms import Terms
 
-_RENT_OF_STEPS = 1.3
-_RENT_OF_NOTES = 0.15
-"""What a note kept was useful for much of its stay, so little of its rent was wasted."""
-_YOUNG = 9
-"""Steps in which output earns its rent."""
-_RECENT_WEIGHT = 2.0
+_RENT = 1.6
+"""Per token and idle step. Above 1, since a run that has lasted will likely last longer."""
+_USEFUL_STEPS = 12
+"""For so long, output earns its rent."""
+_USEFUL_STEPS_OF_NOTES = 300
+"""What a note keeps was chosen to last, and dropping it early brings misses."""
+_RECENT_WEIGHT = 1.4
 """Every fold resends the recent steps to no gain, so it is worth waiting until they are small."""
 _FEWEST_TOKENS = 3_000
 _FIXED_COST = 20_000
-_OVERSPEND = 0.048
+"""With `_FEWEST_TOKENS`, it keeps folds apart even where rewriting is free."""
+_MARGIN = 1.1
+"""For the error in what a fold is expected to write."""
+_OVERSPEND = 0.045
 """A fold may leave the bill so far this much above that of no management, and no more."""
 
 
@@ -42,10 +46,10 @@ def best_start(surface: Surface, terms: Terms, after: Mapping[int, float]) -> in
         unit = surface.units[position]
         gone = max(unit.tokens - after.get(position, unit.tokens), 0)
         idle = surface.steps - unit.step
-        rent = _RENT_OF_NOTES * idle if unit.note else _RENT_OF_STEPS * (idle - _YOUNG)
+        wasted = max(idle - _USEFUL_STEPS_OF_NOTES, 0) if unit.note else idle - _USEFUL_STEPS
         cost = price * (unit.tokens - gone if position < cached else -gone)
-        gain, outlay, freed = gain + gone * rent - cost, outlay + cost, freed + gone
-        affordable = outlay - freed <= max(allowance, 0)
+        gain, outlay, freed = gain + _RENT * gone * wasted - cost, outlay + cost, freed + gone
+        affordable = _MARGIN * outlay - freed <= max(allowance, 0)
         if gone and gain > best_gain and freed >= _FEWEST_TOKENS and affordable:
             best, best_gain = position, gain
     return best

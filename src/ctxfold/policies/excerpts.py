@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from ctxfold.core.quoting import one_line
-from ctxfold.policies.calls import gist, tool_name
+from ctxfold.policies.calls import gist, short_ref, tool_name
 from ctxfold.policies.lines import read_line
 from ctxfold.policies.passages import Kind, Origin, Passage
 
@@ -43,7 +43,7 @@ def excerpts(choices: Sequence[Choice]) -> str:
 
 
 def _source(passage: Passage) -> str:
-    ref, call = f"m{passage.item.number}", passage.call
+    ref, call = short_ref(passage.item), passage.call
     if not call:
         return f"{ref}, {'your reasoning' if passage.origin == Origin.REASONING else 'a message'}"
     about = passage.files[0] if len(passage.files) == 1 else gist(call)

@@ -1,8 +1,7 @@
 """Folds old steps into notes, by code alone.
 
 Each stretch of steps between the user's messages becomes a ledger. What is worth keeping of their
-output goes into a last note of its own, so that the next fold can replace it and leave the ledgers
-before it in the cache.
+output goes into the last one.
 """
 
 from __future__ import annotations
@@ -26,11 +25,11 @@ from ctxfold.policies.ledger import ledger, ledger_tokens, with_excerpts
 if TYPE_CHECKING:
     from ctxfold.policies.appraisal import Appraisal, Appraiser
 
-_REACH = 600
+_REACH = 2_400
 """Messages. Only the window or an expired cache folds anything older."""
-_KEPT_OF_STEPS = 0.15
-_KEPT_OF_NOTES = 0.5
-"""With `_KEPT_OF_STEPS`, a guess that spares most steps the cost of an appraisal."""
+_KEPT_AT_FIRST = 0.3
+_HALVING_STEPS = 20
+"""With `_KEPT_AT_FIRST`, a guess at the share kept, which spares most steps an appraisal."""
 _KEPT_OF_ROOM = 0.25
 
 Span = tuple[int, int]
@@ -52,7 +51,7 @@ class Folder:
     def fold(
         self, draft: Draft, terms: Terms, start: int, end: int, cause: Cause, *, keep_tokens: int
     ) -> None:
-        """Fold what may be folded from `start` to `end`, keeping at most `keep_tokens` of output."""
+        """Fold what may be, from `start` to `end`, keeping at most `keep_tokens` of output."""
         spans = self._spans(draft.surface, terms, start, end)
         appraisal = self._appraise(draft.surface, terms, spans) if spans and keep_tokens else None
         _write(draft, spans, appraisal, keep_tokens, cause)
@@ -64,7 +63,7 @@ class Folder:
         spans = self._spans(surface, terms, reach, end)
         units = {at: surface.units[at] for span in spans for at in range(*span)}
         bare = {at: ledger_tokens(unit) for at, unit in units.items()}
-        guess = {at: _guess(unit, bare[at]) for at, unit in units.items()}
+        guess = {at: _guess(surface, unit, bare[at]) for at, unit in units.items()}
         if best_start(surface, terms, guess) is None:
             return
         appraisal = self._appraise(surface, terms, spans)
@@ -97,8 +96,9 @@ class Folder:
         )
 
 
-def _guess(unit: Unit, bare: int) -> float:
-    return bare + (unit.tokens - bare) * (_KEPT_OF_NOTES if unit.note else _KEPT_OF_STEPS)
+def _guess(surface: Surface, unit: Unit, bare: int) -> float:
+    share = _KEPT_AT_FIRST * _HALVING_STEPS / (_HALVING_STEPS + surface.steps - unit.step)
+    return bare + (unit.tokens - bare) * share
 
 
 def _write(
@@ -106,14 +106,8 @@ def _write(
 ) -> None:
     """Replace the spans by notes, which together are smaller than what they replace."""
     surface = draft.surface
-    if appraisal and spans:
-        *earlier, last = [_ledger(surface, span) for span in _with_last_step_apart(surface, spans)]
-        notes = [note for note in earlier if _saving(surface, note) > 0]
-        most = min(tokens, sum(_saving(surface, note) for note in [*notes, last]) - 1)
-        said = "\n".join(note.text for note in [*notes, last])
-        text = _fitted(last.text, appraisal, spans[0][0], most, said)
-        notes += [last._replace(text=text)] if most >= 0 else []
-    else:
+    notes = _with_kept_output(surface, spans, appraisal, tokens) if appraisal else []
+    if not notes:
         notes = [note for span in spans if _saving(surface, note := _ledger(surface, span)) > 0]
     for start, stop, text in reversed(notes):
         old = surface.units[start].note
@@ -121,12 +115,20 @@ def _write(
             draft.replace(start, stop, draft.note("fold", text), cause)
 
 
-def _with_last_step_apart(surface: Surface, spans: list[Span]) -> list[Span]:
-    first, stop = spans[-1]
-    holder = surface.holder(surface.units[stop - 1].last)
-    if surface.units[holder].number > surface.units[first].number:
-        return [*spans[:-1], (first, holder), (holder, stop)]
-    return spans
+def _with_kept_output(
+    surface: Surface, spans: list[Span], appraisal: Appraisal, tokens: int
+) -> list[_Ledger]:
+    """Return ledgers of which the last has excerpts, or none if there is no room for any."""
+    *earlier, last = [_ledger(surface, span) for span in spans]
+    notes = [*(note for note in earlier if _saving(surface, note) > 0), last]
+    budget = most = min(tokens, sum(_saving(surface, note) for note in notes) - 1)
+    said = "\n".join(note.text for note in notes)
+    while budget > 0 and (excerpts := appraisal.excerpts(spans[0][0], budget, said)):
+        text = with_excerpts(last.text, excerpts)
+        if (added := estimate(text) - estimate(last.text)) <= most:
+            return [*notes[:-1], last._replace(text=text)]
+        budget = int(0.9 * budget * most / added)
+    return []
 
 
 def _ledger(surface: Surface, span: Span) -> _Ledger:
@@ -136,15 +138,3 @@ def _ledger(surface: Surface, span: Span) -> _Ledger:
 
 def _saving(surface: Surface, note: _Ledger) -> int:
     return surface.size(note.start, note.stop) - estimate(note.text) - MESSAGE_TOKENS
-
-
-def _fitted(note: str, appraisal: Appraisal, start: int, most: int, said: str) -> str:
-    """Add excerpts of at most `most` tokens to a note."""
-    budget = most
-    while budget > 0:
-        text = with_excerpts(note, appraisal.excerpts(start, budget, said))
-        added = estimate(text) - estimate(note)
-        if added <= most:
-            return text
-        budget = int(0.9 * budget * most / added)
-    return note

@@ -84,7 +84,9 @@ def _shape(horizon: Horizon, chosen: Ints) -> dict[str, Floats]:
         "deleted": sightings.deleted[chosen] | replaced[horizon.passage[chosen]],
         "short_argument": horizon.origin[chosen] == Origin.SHORT_ARGUMENTS,
     }
-    sizes = {"size": _scale(sightings.size[chosen]), "indent": _scale(sightings.indent[chosen])}
+    sizes = {
+        name: _scale(getattr(sightings, name)[chosen]) for name in ("size", "indent", "spaces")
+    }
     return sizes | {name: flag.astype(np.float32) for name, flag in flags.items()}
 
 
@@ -126,6 +128,10 @@ def _reuse_of_tool(horizon: Horizon, used_since: Flags, chosen: Ints) -> Floats:
         groups.setdefault((passage.call.name if passage.call else "", passage.origin), len(groups))
         for passage in horizon.passages
     ]
-    group = 2 * np.array(of_passage)[horizon.passage] + (horizon.sightings.kind == Kind.LINE)
-    rate: Floats = np.log((np.bincount(group, used_since) + 1) / (np.bincount(group) + 20))
-    return rate[group[chosen]]
+    sightings = horizon.sightings
+    argument = np.where(horizon.origin == Origin.SHORT_ARGUMENTS, np.minimum(sightings.row, 3), 0)
+    group = (4 * np.array(of_passage)[horizon.passage] + argument) * 2
+    group += sightings.kind == Kind.LINE
+    rates = (np.bincount(group, used_since) + 1) / (np.bincount(group) + 20)
+    reuse: Floats = np.log(rates)[group[chosen]]
+    return reuse

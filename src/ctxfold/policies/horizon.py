@@ -51,7 +51,8 @@ class Horizon:
         """Return the numbers of those strings that the horizon knows."""
         places = np.searchsorted(self.keys, keys)
         inside = places < len(self.keys)
-        return places[inside][self.keys[places[inside]] == keys[inside]]
+        known: Ints = places[inside][self.keys[places[inside]] == keys[inside]]
+        return known
 
 
 class Reader:

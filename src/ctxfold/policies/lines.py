@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 _GUTTER = r"[ \t]*+(?:([\w./-]{1,200})[:-])?([0-9]{1,9})[→\t:|-]"
@@ -10,6 +11,8 @@ _NUMBERED = re.compile(_GUTTER)
 _CONTENTS = re.compile(rf"^(?:{_GUTTER.replace('([', '(?:[')})?(.*)", re.MULTILINE)
 MARGIN = " \t+-"
 """Indentation, and the signs of a diff."""
+_FIRST_NUMBER_TO_KEEP = 1_000
+"""From here on a leading number may be a year, a port or an id, and is never left to counting."""
 
 
 class Line(NamedTuple):
@@ -29,3 +32,49 @@ def read_line(line: str) -> Line:
 def contents(text: str) -> list[str]:
     """Return the `content` of every line, at a tenth of the cost of reading each."""
     return _CONTENTS.findall(text)
+
+
+def repeated_lines(new: list[str], row: int, old: list[str], at: int) -> int:
+    """Count the lines from `row` that a reader can rebuild from the first, and from `old[at:]`.
+
+    Either they are equal, or each differs just as the first does: by a number that counts up, a
+    sign, or a change of indentation.
+    """
+    most, equal = min(len(new) - row, len(old) - at), 0
+    while equal < most and new[row + equal] == old[at + equal]:
+        equal += 1
+    if equal:
+        return equal
+    return _shifted_lines((read_line(new[row + n]), read_line(old[at + n])) for n in range(most))
+
+
+def _shifted_lines(pairs: Iterator[tuple[Line, Line]]) -> int:
+    first, model = next(pairs)
+    if first.content.lstrip(MARGIN) != model.content.lstrip(MARGIN):
+        return 0
+    added, removed = _change_of_margin(first.content, model.content)
+    signs = " \t-" if "-" in model.content[:removed] else " \t+"
+    same_margin = not (added or removed) and (first.number is None) == (model.number is None)
+    count = 1
+    for line, original in pairs:
+        number = None if first.number is None else first.number + count
+        rest = original.content[removed:]
+        if (
+            (line.path, line.number) != (first.path, number)
+            or (number or 0) >= _FIRST_NUMBER_TO_KEEP
+            or line.content.rstrip() != (added + rest).rstrip()
+            or original.content[:removed].strip(signs)
+            # Under another margin, a list's dash could be taken for the sign of a diff.
+            or (not same_margin and rest.lstrip().startswith(("+", "-")))
+        ):
+            break
+        count += 1
+    return count
+
+
+def _change_of_margin(new: str, old: str) -> tuple[str, int]:
+    """Return what starts `new` alone, and how many characters start `old` alone."""
+    shared, most = len(new.lstrip(MARGIN)), min(len(new), len(old))
+    while shared < most and new[~shared] == old[~shared]:
+        shared += 1
+    return new[: len(new) - shared], len(old) - shared

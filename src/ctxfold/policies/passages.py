@@ -62,6 +62,7 @@ class Strings(NamedTuple):
     """This and what follows describe the line that holds the string."""
     comment: Ints
     deleted: Ints
+    spaces: Ints
 
 
 @dataclass(slots=True, eq=False)
@@ -130,7 +131,10 @@ def strings_in(text: str) -> Ints:
 
     long = np.flatnonzero(ends - start >= _SHORTEST_LINE)
     line_keys = np.fromiter(map(hash, map(str.rstrip, bare)), np.int64, len(bare))[long]
-    name_start, name_end, name_kind = _names(data)
+    name_start, name_end, name_kind = found = np.array(_names(data))
+    # A line's own number means nothing apart from the line.
+    wanted = (name_kind != Kind.NUMBER) | (name_start >= margin[np.searchsorted(ends, name_start)])
+    name_start, name_end, name_kind = found[:, wanted]
     names = map(text.__getitem__, map(slice, name_start.tolist(), name_end.tolist()))
     name_keys = np.fromiter(map(hash, names), np.int64, len(name_start))
 
@@ -144,6 +148,7 @@ def strings_in(text: str) -> Ints:
         indent=(start - margin)[row],
         comment=comment[row].astype(np.int64),
         deleted=deleted[row].astype(np.int64),
+        spaces=_count(data == ord(" "), start, ends)[row],
     )
     return np.array(columns, np.int64).take(np.argsort(row, kind="stable"), axis=1)
 
@@ -167,10 +172,10 @@ def _runs(flags: Flags) -> tuple[Ints, Ints]:
     return edges[::2], edges[1::2]
 
 
-def _hold(flags: Flags, start: Ints, end: Ints) -> Flags:
-    """Tell for each span whether a flag is set within it."""
-    found = np.append(np.flatnonzero(flags), len(flags))
-    return found[np.searchsorted(found, start)] < end
+def _count(flags: Flags, start: Ints, end: Ints) -> Ints:
+    """Count the flags that are set within each span."""
+    found = np.flatnonzero(flags)
+    return np.searchsorted(found, end) - np.searchsorted(found, start)
 
 
 def _names(data: NDArray[np.uint8]) -> tuple[Ints, Ints, Ints]:
@@ -184,7 +189,7 @@ def _names(data: NDArray[np.uint8]) -> tuple[Ints, Ints, Ints]:
     number = number[data[start[number] - 1] != ord(".")]  # not the decimals of a measurement
     plain = np.flatnonzero(~numeric & (size >= _SHORTEST_IDENTIFIER) & (size <= _LONGEST_NAME))
     code = digit | underscore | (upper & np.roll(lower, 1))
-    identifier = plain[_hold(code, start[plain], end[plain])]
+    identifier = plain[_count(code, start[plain], end[plain]) > 0]
     path_start, path_end = _paths(data, word)
     kinds = [Kind.IDENTIFIER, Kind.NUMBER, Kind.PATH]
     return (
@@ -202,5 +207,5 @@ def _paths(data: NDArray[np.uint8], word: Flags) -> tuple[Ints, Ints]:
     folder = np.flatnonzero(slash[:-1] & ~slash[1:] & (start[1:] == end[:-1] + 1))
     start, name, end = start[folder], start[folder + 1], end[folder + 1]
     end = end - dot[end - 1]  # a full stop
-    found = _hold(dot, name + 1, end) & (end - start <= _LONGEST_NAME)
+    found = (_count(dot, name + 1, end) > 0) & (end - start <= _LONGEST_NAME)
     return start[found], end[found]

@@ -12,20 +12,21 @@ from typing import NamedTuple
 
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Mask
-from ctxfold.core.items import Item
+from ctxfold.core.items import Call, Item
 from ctxfold.core.quoting import MARK
 from ctxfold.core.refs import parse_span
 from ctxfold.core.surface import Surface
-from ctxfold.policies.calls import gist, tool_name
-from ctxfold.policies.sources import Source, Sources, Text, repeated_lines
+from ctxfold.policies.calls import gist, short_ref, tool_name
+from ctxfold.policies.lines import repeated_lines
+from ctxfold.policies.sources import Source, Sources, Text
 
 _POINTER = re.compile(
     rf"^{re.escape(MARK)} (?P<what>the same|\d{{1,9}} more lines) as .*"
-    r" \((?P<source>[mn]\d{1,9})\); recall m\d+\]$",
+    r" \((?P<source>[mn]\d{1,9})\)(?:; recall m\d+)?\]$",
     re.MULTILINE,
 )
-_FEWEST_LINES = 3
-_FEWEST_CHARACTERS = 160
+_OTHER_CUT = re.compile(rf"{re.escape(MARK)} (?!\d{{1,9}} more lines )")
+_FEWEST_CHARACTERS = 130
 _LINES_PER_POINTER = 8
 """Beyond the first, so that a result is never riddled with small gaps."""
 
@@ -38,7 +39,8 @@ class _Gap(NamedTuple):
 
 def pointer(item: Item, source: Item) -> str:
     """Return the text for a result that is equal to `source`, which is visible whole."""
-    return f"{MARK} the same as {_result_of(source)} ({source.ref}); recall {item.ref}]"
+    what = f"the result of {_name(source.answers)}" if source.answers else "an earlier result"
+    return f"{MARK} the same as {what} ({short_ref(source)}); recall {short_ref(item)}]"
 
 
 class Repeats:
@@ -56,14 +58,9 @@ class Repeats:
             shorter = pointer(item, twin)
             return shorter if len(shorter) < len(item.text) else None
         text = self._sources.read(item.text)
-        gaps = _legible(list(self._gaps(text)))
-        lines = text.lines.copy()
-        for start, end, source in reversed(gaps):
-            where = f"{_describe(source, step)} ({source.ref})"
-            lines[start:end] = [
-                f"{MARK} {end - start} more lines as in {where}; recall {item.ref}]"
-            ]
-        shorter = "\n".join(lines) if gaps else item.text
+        if not (gaps := _legible(list(self._gaps(text)))):
+            return None
+        shorter = "\n".join(_with_pointers(text.lines, gaps, item, step))
         return shorter if len(shorter) < len(item.text) else None
 
     def mend(self, draft: Draft, *, whole_from: int) -> None:
@@ -85,19 +82,13 @@ class Repeats:
 
     def _gaps(self, text: Text) -> Iterator[_Gap]:
         done = 0
-        for row, places in self._sources.matches(text):
-            if row < done:
+        for row in self._sources.known_rows(text):
+            if row < done or not (places := self._sources.find(text, row)):
                 continue
-            count, source = max(
-                ((repeated_lines(text, row, source.text, at), source) for source, at in places),
-                key=lambda match: match[0],
-            )
-            start, end = row + 1, row + count
-            if (
-                end - start >= _FEWEST_LINES
-                and sum(map(len, text.lines[start:end])) >= _FEWEST_CHARACTERS
-            ):
-                yield _Gap(start, end, source)
+            counts = [repeated_lines(text.lines, row, old.text.lines, at) for old, at in places]
+            start, end = row + 1, row + max(counts)
+            if sum(map(len, text.lines[start:end])) >= _FEWEST_CHARACTERS:
+                yield _Gap(start, end, places[counts.index(max(counts))][0])
                 done = end
 
 
@@ -111,9 +102,21 @@ def _legible(gaps: list[_Gap]) -> list[_Gap]:
     return sorted(kept, key=lambda gap: gap.start)
 
 
-def _result_of(item: Item) -> str:
-    call = item.answers
-    return f"the result of {tool_name(call)} {gist(call)}".rstrip() if call else "a result"
+def _with_pointers(lines: list[str], gaps: list[_Gap], item: Item, step: int) -> Iterator[str]:
+    done, previous = 0, None
+    for start, end, source in gaps:
+        yield from lines[done:start]
+        if source is previous:
+            yield f"{MARK} {end - start} more lines as in that text ({source.ref})]"
+        else:
+            where = f"{_describe(source, step)} ({source.ref})"
+            yield f"{MARK} {end - start} more lines as in {where}; recall {short_ref(item)}]"
+        done, previous = end, source
+    yield from lines[done:]
+
+
+def _name(call: Call) -> str:
+    return f"{tool_name(call)} {gist(call)}".rstrip()
 
 
 def _describe(source: Source, step: int) -> str:
@@ -122,36 +125,27 @@ def _describe(source: Source, step: int) -> str:
     if item.role == "note":
         return "ctxfold's note above"
     if source.call:
-        what = f"your call {tool_name(source.call)} {gist(source.call)}".rstrip()
-    elif item.role == "result":
-        what = _result_of(item)
+        what = f"your call {_name(source.call)}"
+    elif item.answers:
+        what = f"the result of {_name(item.answers)}"
     else:
         what = "your reply" if item.role == "assistant" else f"the {item.role} message"
     return f"{what}, {back} step{'s' * (back > 1)} back" if back else f"{what} just above"
 
 
 def _broken_pointers(surface: Surface, item: Item) -> list[re.Match[str]]:
-    found = [match for match in _POINTER.finditer(item.text) if not _holds(surface, match)]
-    if not found:
-        return []
-    imitations = set(item.unmasked.text.split("\n"))
-    return [match for match in found if match[0] not in imitations]
+    pointers = list(_POINTER.finditer(item.text))
+    gone = {ref for ref in {match["source"] for match in pointers} if not _serves(surface, ref)}
+    imitations = set(item.unmasked.text.split("\n")) if gone else ()
+    return [match for match in pointers if match["source"] in gone and match[0] not in imitations]
 
 
-def _holds(surface: Surface, match: re.Match[str]) -> bool:
-    """Tell whether a pointer's source still shows what it showed."""
-    ref = match["source"]
+def _serves(surface: Surface, ref: str) -> bool:
+    """Tell whether a source is still visible, with no gaps but for its own repeated lines."""
     if not (span := parse_span(ref)):
         return ref in surface.notes and ref not in surface.hidden_by
     source = surface.shown(span[0]) if 0 < span[0] <= len(surface.transcript) else None
-    if source is None or source.original is None:
-        return source is not None
-    if match["what"] == "the same":
-        return False
-    # The source has gaps of its own. It serves while it shows the line above this pointer, and
-    # as many lines after it.
-    above = match.string[match.string.rfind("\n", 0, match.start() - 1) + 1 : match.start() - 1]
-    return Text(source.text).has_run(above, int(match["what"].split()[0]))
+    return source is not None and not (source.original and _OTHER_CUT.search(source.text))
 
 
 def _with_bare_refs(item: Item, broken: list[re.Match[str]]) -> str:

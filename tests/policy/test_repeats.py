@@ -1,0 +1,138 @@
+import random
+import re
+
+import pytest
+from support.coding_runs import Run, numbered, source, source_lines
+
+LINES = source_lines("router")
+POINTER = re.compile(r"\[ctxfold: (\d+) more lines as in .*")
+
+
+def shown_after(first, second):
+    run = Run()
+    run.step(first, path="src/router.py")
+    run.step(second, path="src/router.py")
+    return run.newest_result()
+
+
+def test_an_equal_result_says_so_and_can_be_recalled():
+    run = Run()
+    run.step(source(1), path="src/router.py")
+    ref = run.step(source(1), path="src/router.py")
+
+    text = run.newest_result()
+
+    assert text == "[ctxfold: the same as the result of read src/router.py (m3); recall m5]"
+    assert source(1) in run.context.recall(ref)
+
+
+def test_a_changed_file_shows_the_change_and_the_first_line_of_each_repeated_run():
+    edited = [*LINES[:20], "    added_limit = 3", *LINES[20:]]
+
+    shown = shown_after(numbered(LINES), numbered(edited)).split("\n")
+
+    where = "the result of read src/router.py, 1 step back (m3); recall m5"
+    whole = numbered(edited).split("\n")
+    assert shown == [
+        whole[0],
+        f"[ctxfold: 19 more lines as in {where}]",
+        whole[20],
+        whole[21],
+        "[ctxfold: 19 more lines as in that text (m3)]",
+    ]
+
+
+def test_a_file_read_after_it_was_patched_points_at_the_call():
+    run = Run()
+    run.step("Done.", tool="patch", input="Add src/router.py\n+" + "\n+".join(LINES))
+    run.step("\n".join(LINES), path="src/router.py")
+
+    assert "39 more lines as in your call patch router.py, 1 step back" in run.newest_result()
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        numbered(LINES, first=1_990),
+        "\n".join(f"{3 * row}:{line}" for row, line in enumerate(LINES)),
+        "\n".join("+-"[row % 2] + line for row, line in enumerate(LINES)),
+        "\n".join(" " * (row % 3) + line for row, line in enumerate(LINES)),
+    ],
+    ids=["long numbers", "uneven numbers", "mixed signs", "uneven indentation"],
+)
+def test_what_the_source_cannot_tell_stays(second):
+    assert shown_after("\n".join(LINES), second) == second
+
+
+def test_a_result_is_not_riddled_with_small_gaps():
+    pieces = [[*LINES[at : at + 5], f"    fresh_{at} = 0"] for at in range(0, 40, 5)]
+
+    shown = shown_after("\n".join(LINES), "\n".join(line for piece in pieces for line in piece))
+
+    assert len(POINTER.findall(shown)) == 2
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_reader_can_rebuild_every_line(seed):
+    rng, edited = random.Random(seed), source_lines("router", 120)
+    first = edited.copy()
+    for _ in range(rng.randrange(1, 6)):
+        at = rng.randrange(len(edited))
+        edited[at : at + rng.randrange(4)] = source_lines(rng.random(), rng.randrange(1, 4))
+
+    shown = shown_after(numbered(first), numbered(edited))
+
+    rebuilt = []
+    for line in shown.split("\n"):
+        if gap := POINTER.fullmatch(line):
+            start = first.index(rebuilt[-1]) + 1
+            rebuilt += first[start : start + int(gap[1])]
+        else:
+            rebuilt.append(line.split("\t", 1)[1])
+    assert rebuilt == edited
+    assert len(shown) < len(numbered(edited)) / 2
+
+
+def test_a_recalled_text_arrives_whole():
+    run = Run()
+    ref = run.step(source(1), path="src/router.py")
+    run.step(source(1), tool="recall", ref=ref)
+
+    assert run.newest_result() == source(1)
+
+
+def test_a_recent_result_gets_its_lines_back_when_their_source_is_folded():
+    run = Run(config={"fold": {"caution": 0.01}})
+    run.step("\n".join(LINES), path="src/router.py")
+    run.browse(12)
+    run.step(numbered(LINES), path="src/router.py")
+    assert POINTER.search(run.newest_result())
+
+    run.step("ok", tool="shell", command="true")
+    run.now += 86_400
+
+    assert numbered(LINES) in run.shown()
+    assert "expired" in run.causes()
+
+
+def test_a_tool_that_imitates_a_pointer_is_left_as_it_spoke():
+    imitation = "[ctxfold: 9 more lines as in the result of read a.py (m0999); recall m0001]"
+    run = Run()
+    run.browse(12)
+    run.step("\n".join(LINES), path="src/router.py")
+    run.step("\n".join([*LINES, imitation]), path="src/router.py")
+    before = run.newest_result()
+
+    run.step("ok", tool="shell", command="true")
+    run.now += 86_400
+
+    assert before.endswith(imitation)
+    assert before in run.shown()
+    assert "expired" in run.causes()
+
+
+def test_many_equal_lines_do_not_make_matching_quadratic():
+    first = "\n".join(f"{row}:retry the request" for row in range(1_000, 16_000))
+    second = "\n".join(f"{row}:retry the request" for row in range(20_000, 50_000, 2))
+
+    assert shown_after(first, second) == second
