@@ -48,7 +48,7 @@ def test_with_no_thread_a_conversation_goes_on_in_its_own_session():
     assert not any(middleware.conversations.names()[0] in str(r.body) for r in model.requests)
 
 
-def test_a_client_that_resends_bare_messages_adds_nothing_to_the_store(tmp_path):
+def test_a_client_that_resends_bare_messages_stays_in_its_thread(tmp_path):
     middleware = ContextMiddleware(tmp_path / "context.db")
     with ScriptedModel(Plan(answer("One."), answer("Two."))) as model:
         agent = create_agent(chat_model(model.base_url), middleware=[middleware])

@@ -1,6 +1,10 @@
 """One scenario through each real framework and provider client. Only the model is scripted."""
 
 import re
+import subprocess
+import sys
+from dataclasses import replace
+from itertools import takewhile
 
 import pytest
 from frameworks.drivers import FRAMEWORKS, driver_class
@@ -312,3 +316,35 @@ def test_a_budget_stops_the_run(start):
         agent.turn(RULE, "review")
 
     assert (failure.value.code, len(model.requests)) == ("budget_exhausted", 3)
+
+
+@pytest.mark.parametrize("framework", ["langchain", "pydantic_ai"])
+def test_a_claude_turn_always_begins_with_its_thinking(start):
+    """Older Claude models think once a turn, and refuse a turn whose thinking is gone."""
+    steps = [*reading(20), answer("Done.")]
+
+    def script(request):
+        if asks_for_summary(request):
+            return answer(SUMMARY)
+        turn = list(takewhile(lambda t: t.role != "user" or not t.text, reversed(request.turns)))
+        assert not turn or turn[-1].thinking
+        return replace(steps.pop(0), thinking="" if turn else "A new turn.")
+
+    with ScriptedModel(script, window=WINDOW) as model:
+        with start(model, "anthropic", model=SMALL) as agent:
+            assert agent.turn(RULE, "review") == "Done."
+
+        assert code_of("p0") not in model.requests[-1].text
+
+
+@each_framework
+def test_the_command_line_reads_a_session_with_no_framework_installed(start, tmp_path):
+    with ScriptedModel(Plan(read("p1"), answer("Done."))) as model, start(model) as agent:
+        agent.turn(RULE, "review")
+    hide = "sys.modules.update(dict.fromkeys(['langchain_core', 'pydantic_ai', 'agents']))"
+    program = f"import sys; {hide}; from ctxfold.cli import main; main()"
+    search = ["sessions", "search", tmp_path / "context.db", code_of("p1")]
+
+    found = subprocess.check_output([sys.executable, "-c", program, *search], text=True)
+
+    assert f"The code of p1 is {code_of('p1')}" in found

@@ -81,7 +81,8 @@ def _reply(message: Json, text: str, blocks: list[Json]) -> Item:
             size += opaque_tokens(block)
     reasoning = "\n".join(thought for thought in thoughts if thought and isinstance(thought, str))
     calls = tuple(map(_call, message.get("tool_calls") or ()))
-    signed = any(map(is_reasoning, blocks))
+    # OpenAI's reasoning items, whose ids start so, ask nothing of the messages around them.
+    signed = any(is_reasoning(b) and not str(b.get("id")).startswith("rs_") for b in blocks)
     return Item("assistant", text, reasoning, calls, opaque_tokens=size, signed=signed)
 
 

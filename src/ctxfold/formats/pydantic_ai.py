@@ -26,8 +26,8 @@ class PydanticAIParts(Format):
             call = Call(*(text_field(message, k) for k in ("tool_call_id", "tool_name", "args")))
             return [Item("assistant", "", calls=(call,), continues=True)]
         if kind == "thinking":
-            signed = bool(message.get("signed"))
-            return [Item("assistant", "", text, signed=signed, continues=True)]
+            signed, continues = bool(message.get("signed")), not message.get("opens_reply")
+            return [Item("assistant", "", text, signed=signed, continues=continues)]
         if is_reply(message):
             return [Item("assistant", text, opaque_tokens=size, continues=True)]
         if kind == "tool-return" or (kind in _RETRIES and message.get("tool_name")):

@@ -111,9 +111,9 @@ class ContextCapability(AbstractCapability[Any]):
             return await asyncio.to_thread(self._step_of(ctx).run_tool, schema["name"], arguments)
 
         name, description = schema["name"], schema["description"]
-        return Tool.from_schema(
-            run, name, description, schema["parameters"], takes_ctx=True, strict=False
-        )
+        tool = Tool.from_schema(run, name, description, schema["parameters"], takes_ctx=True)
+        tool.strict = False  # a strict schema allows no optional argument
+        return tool
 
     def _step(self, ctx: RunContext[Any], model: Any, messages: list[ModelMessage]) -> Step:
         conversations, history = self.conversations, History(messages)

@@ -18,7 +18,7 @@ from ctxfold.core.items import Json
 from ctxfold.formats.pydantic_ai import PydanticAIParts
 from ctxfold.hosts.shared import views_of
 
-_KEPT = ("tool_name", "tool_call_id", "tool_kind", "outcome", "speaker", "scope")
+_KEPT = ("tool_name", "tool_call_id", "tool_kind", "outcome", "speaker", "scope", "opens_reply")
 _NO_MESSAGE = -1
 
 
@@ -50,15 +50,20 @@ class History:
         self._messages = messages
         self._parts = [part for message in messages for part in message.parts]
         self.views = views_of(self._parts, without="metadata")
+        self._starts = [0, *accumulate([len(message.parts) for message in messages])]
+        for start in self._starts:
+            # Claude has rules for the thinking that opens a reply. OpenAI's ids start with rs_.
+            view = self.views[start] if start < len(self.views) else {}
+            if view.get("signature") and not str(view["id"]).startswith("rs_"):
+                self.views[start] = {**view, "opens_reply": True}
 
     def natives(self, sent: list[Json]) -> list[native.ModelMessage]:
         """Return the messages for these views. One that has all its parts is the same object."""
         positions = dict(zip(map(id, self.views), count()))
-        ends = list(accumulate([len(message.parts) for message in self._messages]))
         placed = [
             (_NO_MESSAGE, _written(entry))
             if (position := positions.get(id(entry))) is None
-            else (bisect_right(ends, position), self._parts[position])
+            else (bisect_right(self._starts, position) - 1, self._parts[position])
             for entry in sent
         ]
         return [self._message(list(group)) for _, group in groupby(placed, self._reply_of)]
