@@ -35,7 +35,6 @@ FORESIGHT = 120
 DISCOUNT_STEPS = 25
 UNNEEDED_SAMPLED = 0.08
 HIDDEN_UNITS = 16
-UPDATES = 4_000
 BATCH = 1_024
 LEARNING_RATE = 0.01
 DECAY = 0.025
@@ -116,7 +115,7 @@ def examples_of(path: Path, known: set[int]) -> Iterator[Examples]:
         )
 
 
-def fit(examples: list[Examples]) -> Network:
+def fit(examples: list[Examples], updates: int) -> Network:
     """Minimise cross-entropy by Adam, on batches that are half needed strings."""
     inputs = np.concatenate([forecast.as_inputs(each.facts) for each in examples]).astype(float)
     target = np.concatenate([each.target for each in examples])
@@ -134,14 +133,14 @@ def fit(examples: list[Examples]) -> Network:
         output_bias=np.array([-7.0]),
     )
     moments = [(np.zeros_like(part), np.zeros_like(part)) for part in network]
-    for update in range(1, UPDATES + 1):
+    for update in range(1, updates + 1):
         batch = np.concatenate([random.choice(half, BATCH) for half in halves])
         slopes = gradient(network, inputs[batch], target[batch], weight[batch])
         for part, slope, (first, second) in zip(network, slopes, moments, strict=True):
             first += 0.1 * (slope - first)
             second += 0.01 * (slope**2 - second)
             stride = first / (1 - 0.9**update) / (np.sqrt(second / (1 - 0.99**update)) + 1e-8)
-            part -= LEARNING_RATE * (1 - update / UPDATES) * stride
+            part -= LEARNING_RATE * (1 - update / updates) * stride
     return network._replace(
         hidden=network.hidden / spread[:, None],
         hidden_bias=network.hidden_bias - (mean / spread) @ network.hidden,
@@ -176,13 +175,13 @@ def share_missed(examples: list[Examples], chances: list[Floats]) -> float:
     return float(np.average(missed, weights=discounts))
 
 
-def validate(examples: list[Examples]) -> None:
+def validate(examples: list[Examples], updates: int) -> None:
     """Print, for each project, what is missed by recency and by networks with and without it."""
-    everything = fit(examples)
+    everything = fit(examples, updates)
     print(f"{'project':18}{'folds':>6}{'recency':>9}{'left out':>10}{'fitted on':>11}")
     for project in sorted({each.project for each in examples if each.replies}):
         own = [each for each in examples if each.project == project]
-        others = fit([each for each in examples if each.project != project])
+        others = fit([each for each in examples if each.project != project], updates)
         inputs = [forecast.as_inputs(each.facts) for each in own]
         shares = [share_missed(own, [np.exp(-each.facts["age"]) for each in own])]
         shares += [share_missed(own, list(map(net.chance, inputs))) for net in (others, everything)]
@@ -202,6 +201,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--known", type=Path, help="gzipped JSON: strings that need no keeping")
     parser.add_argument("--without", nargs="+", default=[], metavar="PROJECT")
+    parser.add_argument("--updates", type=int, default=4_000, help="of the weights, by Adam")
     parser.add_argument("--out", type=Path, default=SHIPPED)
     parser.add_argument("--validate", action="store_true", help="leave out each project in turn")
     options = parser.parse_args()
@@ -212,9 +212,9 @@ def main() -> None:
     if not any(each.replies for each in examples):
         parser.error(f"{options.folder} has no AGENT__PROJECT__ID.json.gz that reuses old text")
     if options.validate:
-        validate(examples)
+        validate(examples, options.updates)
     else:
-        save(fit(examples), list(examples[0].facts), options.out)
+        save(fit(examples, options.updates), list(examples[0].facts), options.out)
 
 
 if __name__ == "__main__":

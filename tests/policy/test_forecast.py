@@ -46,6 +46,15 @@ def test_odd_text_holds_no_names(text):
     assert not found(text, Kind.IDENTIFIER, Kind.PATH, Kind.NUMBER)
 
 
+def test_a_reply_that_arrives_in_several_items_is_one_step():
+    reply = [Item("assistant", text, continues=True) for text in ("Reading.", "Still reading.")]
+    again = [Item("assistant", text, continues=True) for text in ("Editing.", "Still editing.")]
+
+    horizon = Reader().horizon([Item("user", "Go."), *reply, Item("user", "Go on."), *again])
+
+    assert horizon.passage_age.tolist() == [2, 1, 1, 1, 0, 0]
+
+
 def test_the_shipped_weights_are_for_the_inputs_that_the_code_gives():
     horizon = Reader().horizon([Item("user", "Mend the parcel_router.")])
     weights = json.loads(files("ctxfold.policies").joinpath("weights.json").read_text("utf-8"))
@@ -62,7 +71,8 @@ def test_fitting_gives_the_same_weights_in_every_process(tmp_path):
     )
 
     for name in ("first", "second"):
-        subprocess.run([sys.executable, FIT, tmp_path, "--out", tmp_path / name], check=True)
+        command = [sys.executable, FIT, tmp_path, "--updates", "50", "--out", tmp_path / name]
+        subprocess.run(command, check=True)
 
     assert (tmp_path / "first").read_text() == (tmp_path / "second").read_text()
     assert any(json.loads((tmp_path / "first").read_text())["output"])

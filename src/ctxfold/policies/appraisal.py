@@ -14,10 +14,10 @@ from ctxfold.policies.horizon import Horizon, Reader
 from ctxfold.policies.ledger import has_excerpts
 from ctxfold.policies.passages import Flags, Floats, Ints, Kind, Origin, strings_in
 
-_MISS = 750_000
+_MISS = 610_000
 """The price put on a miss, in cache reads of one token, apart from the text that it recalls."""
-_STAY_OF_KEPT = 150
-_STAY_OF_RECALLED = 80
+_STAY_OF_KEPT = 130
+_STAY_OF_RECALLED = 70
 """With `_STAY_OF_KEPT`, the requests for which text is expected to pay rent."""
 _OWN_SHARE = 0.45
 """A line that is far likelier than its neighbours is kept on this share of its own chance."""

@@ -13,7 +13,7 @@ _LONGEST_SHORT = 400
 _OPENING = 200
 _MOST_FILES = 4
 _LONGEST_REMEMBERED = 2_000
-_GIST = 28
+_GIST = 22
 _FILE = re.compile(r"(?<![\w.-])[\w-][\w.-]{0,80}\.[A-Za-z]{1,5}(?![\w./\\(-])")
 _OUTER_FOLDERS = re.compile(r"(?<![\w.~/-])[\w.~@/-]*/(?=[\w.-]+/[\w.-])")
 

@@ -17,7 +17,7 @@ _RENT = 1.6
 """Per token and idle step. Above 1, since a run that has lasted will likely last longer."""
 _USEFUL_STEPS = 12
 """For so long, output earns its rent."""
-_USEFUL_STEPS_OF_NOTES = 300
+_USEFUL_STEPS_OF_NOTES = 400
 """What a note keeps was chosen to last, and dropping it early brings misses."""
 _RECENT_WEIGHT = 1.4
 """Every fold resends the recent steps to no gain, so it is worth waiting until they are small."""

@@ -77,12 +77,12 @@ def _is_small(gap: list[str]) -> bool:
 
 
 def _names(choices: Sequence[Choice]) -> Iterator[str]:
-    by_file: dict[str, list[str]] = {}
+    by_source: dict[str, list[str]] = {}
     for passage, kind, _, start, size in choices:
         if kind != Kind.LINE:
-            file = passage.files[0] if passage.files else "(none)"
-            by_file.setdefault(file, []).append(passage.text[start : start + size])
-    if by_file:
-        yield "Names, by the file that they were seen with:"
-    for file, names in by_file.items():
-        yield f"{file}: {' '.join(names)}"
+            source = passage.files[0] if passage.files else short_ref(passage.item)
+            by_source.setdefault(source, []).append(passage.text[start : start + size])
+    if by_source:
+        yield "Bare names, by file or ref; recall before you rely on one:"
+    for source, names in by_source.items():
+        yield f"{source}: {' '.join(names)}"

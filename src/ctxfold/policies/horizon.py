@@ -78,9 +78,11 @@ class Reader:
 def _recent(transcript: Sequence[Item]) -> Iterator[tuple[Item, int]]:
     """Yield messages with their ages, newest first."""
     age = tokens = 0
-    for item in reversed(transcript):
+    for index in range(len(transcript) - 1, -1, -1):
+        item = transcript[index]
         if age >= _STEPS or tokens >= _TOKENS:
             return
         yield item, age
         tokens += min(item.tokens, _TOKENS // 8)  # one huge result must not blind us to the rest
-        age += item.role == "assistant" and not item.continues
+        joins = item.continues and transcript[index - 1].role == "assistant"
+        age += item.role == "assistant" and not joins

@@ -39,12 +39,12 @@ def has_excerpts(unit: Unit) -> bool:
 
 def ledger_tokens(unit: Unit) -> int:
     """Return about what a unit would take with its output gone, without writing its ledger."""
-    first = unit.items[0]
     if not unit.note:
-        return len(first.text) // _CHARACTERS_PER_TOKEN + _ENTRY_TOKENS * (len(unit.items) - 1)
+        prose = sum([len(item.text) for item in unit.items if item.role == "assistant"])
+        return prose // _CHARACTERS_PER_TOKEN + _ENTRY_TOKENS * len(unit.results)
     if not has_excerpts(unit):
         return unit.tokens
-    return first.text.index(_KEPT) // _CHARACTERS_PER_TOKEN + _HEADING_TOKENS
+    return unit.items[0].text.index(_KEPT) // _CHARACTERS_PER_TOKEN + _HEADING_TOKENS
 
 
 def _calls(results: list[Item]) -> str:
