@@ -155,6 +155,8 @@ class Path:
     def _compare(self, body: Sequence[Any], skip: int) -> tuple[int, dict[int, _Arrival]]:
         """Return how many messages still stand, and those whose form alone has changed."""
         variants: dict[int, _Arrival] = {}
+        if self._witnesses == body[: len(self._witnesses)]:
+            return len(self._witnesses), variants
         for index in compress(count(), map(not_, map(eq, self._witnesses, body))):
             arrival = self._read(
                 body[index], self.nodes[index - 1] if index else ROOT, index + skip
