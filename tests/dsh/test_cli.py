@@ -20,6 +20,7 @@ FILES = {
     "entries": "# keep me\n- id: tool-web  # no web\n  disabled: true\n\n# the end\n",
     "entries, no final newline": "- id: tool-web\n  disabled: true",
     "windows": "\ufeff# 注释\r\n- id: tool-web\r\n  disabled: true\r\n",
+    "carriage returns": "# old\r- id: tool-web\r  disabled: true\r",
     "indented": "  - id: tool-web\n    disabled: true\n",
     "expressions": "- id: tool-web\n  disabled: !!js process.platform === 'win32'\n",
     "block scalar": "- id: a\n  config:\n    text: |\n      - id: ctxfold\n      []\n",

@@ -8,7 +8,7 @@ from ctxfold.core.items import Call
 from ctxfold.core.surface import Surface
 
 _PLACEHOLDER = re.compile(r"\[ctxfold[:,][^\n]{1,500}")
-_REF = re.compile(r"\bm\d{4,9}(?:-m\d{4,9})?\b")
+_REF = re.compile(r"\bm\d{1,9}(?:-m\d{1,9})?\b")
 _MOST_CHECKED = 50
 
 

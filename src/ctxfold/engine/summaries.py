@@ -22,6 +22,8 @@ from ctxfold.policies.blocks import doubts
 
 SMALLEST_BLOCK_TOKENS = 64
 """A heading and a sentence. Anything smaller cannot gain from a summary."""
+WINDOW_TOPIC = "the conversation so far"
+"""The topic of a block that closed a window."""
 _NATURAL_ENDS = (None, "stop", "end_turn", "stop_sequence", "completed")
 _MOST_OVERFLOWS = 5
 _MOST_PARTS = 12
@@ -129,7 +131,7 @@ def block_maker(draft: Draft, summary: str, last: int) -> Callable[[], Note]:
             "history; only the user's latest request is open, so do not redo finished work"
         )
         text = "\n".join([title, summary, *doubts(draft.surface, summary)])
-        return Note(ref, "block", text, summary, "the conversation so far")
+        return Note(ref, "block", text, summary, WINDOW_TOPIC)
 
     return make
 

@@ -32,7 +32,7 @@ _QUESTION = re.compile(r"[?？][^?？]{0,200}\Z")
 
 def window_id(surface: Surface, offset: int = 0) -> str:
     closed = sum(
-        unit.note.kind == "window" or unit.note.topic == "the conversation so far"
+        unit.note.kind == "window" or unit.note.topic == WINDOW_TOPIC
         for unit in surface.notes.values()
         if unit.note
     )

@@ -10,6 +10,7 @@ from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Edit
 from ctxfold.core.errors import ContextError
 from ctxfold.core.items import Json
+from ctxfold.core.quoting import printable
 from ctxfold.core.terms import Terms
 from ctxfold.engine.effects import Summary, SummaryCall
 from ctxfold.hosts.dsh import messages
@@ -41,10 +42,10 @@ class Conversation:
         """Tell the user, once for each topic."""
         if (topic := topic or notice) not in self._told:
             self._told.add(topic)
-            self._notices.append(notice)
+            self.say(notice)
 
     def say(self, text: str) -> None:
-        self._notices.append(text)
+        self._notices.append("\n".join(map(printable, text.split("\n"))))
 
     def take_notices(self) -> list[str]:
         if self.mirror.unreadable:

@@ -64,7 +64,8 @@ def _rewrite(path: Path, edit: Callable[[str], str], expected: Json | None) -> b
         after = edit(before)
         # dsh does not start on a broken file, so read the result back before it is written.
         found = patch_file.installed(after)
-        if (found and found["name"]) != (expected and expected["name"]):
+        is_ours_right = (found and found["name"]) == (expected and expected["name"])
+        if not is_ours_right or patch_file.others(after) != patch_file.others(before):
             raise invalid("its layout is unusual; edit the entry with the id ctxfold by hand")
         if after == _CREATED + "[]\n":
             path.unlink()

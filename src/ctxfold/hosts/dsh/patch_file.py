@@ -7,6 +7,7 @@ would lose comments, and its `!!js` expressions are never evaluated.
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable
 
 import yaml
@@ -58,6 +59,12 @@ def without_plugin(text: str) -> str:
 
 def _holds(sequence: SequenceNode, entry: Node) -> bool:
     return any(node.start_mark.index == entry.start_mark.index for node in sequence.value)
+
+
+def others(text: str) -> str:
+    """Return every entry but ours in a normal form, to check that an edit has kept them."""
+    root = _root(without_plugin(text))
+    return "".join(yaml.serialize(item) for item in (root.value if root else ()))
 
 
 def _root(text: str) -> SequenceNode | None:
@@ -142,7 +149,8 @@ def _end(node: Node) -> int:
 
 
 def _newline(text: str) -> str:
-    return "\r\n" if "\r\n" in text else "\n"
+    found = re.search(r"\r\n?|\n", text)
+    return found[0] if found else "\n"
 
 
 def _append(text: str, block: list[str], flow: str) -> str:
@@ -150,15 +158,14 @@ def _append(text: str, block: list[str], flow: str) -> str:
     if root and root.value and root.flow_style:
         end = _end(root.value[-1])
         return f"{text[:end]}, {flow}{text[end:]}"
-    start = root.start_mark.index if root else len(text)
-    indent = text[text.rfind("\n", 0, start) + 1 : start].removeprefix("\ufeff") if root else ""
-    if indent.strip():  # `--- []`: a block cannot start on that line
-        return f"{text[:start]}[{flow}]{text[root.end_mark.index :]}" if root else text
+    start, indent = (root.start_mark.index, " " * root.start_mark.column) if root else (0, "")
+    if root and text[start - len(indent) : start].strip():
+        return f"{text[:start]}[{flow}]{text[root.end_mark.index :]}"  # no block starts after `---`
     lines = (newline + indent).join(block)
     if root and not root.value:
         return text[:start] + lines + text[root.end_mark.index :]
     at = root.end_mark.index if root else len(text)
-    if at == len(text) and text and not text.endswith("\n"):
+    if at == len(text) and text and not text.endswith(("\n", "\r")):
         return text + newline + indent + lines
     return text[:at] + indent + lines + newline + text[at:]
 
@@ -173,7 +180,8 @@ def _remove(text: str, sequence: SequenceNode, item: Node) -> str:
     dash = text.rindex("-", 0, start)
     if len(starts) == 1:
         return text[:dash] + _EMPTY + text[end:]
-    line_start, line_end = text.rfind("\n", 0, dash) + 1, text.find("\n", end - 1) + 1
+    breaks = _newline(text)[-1]
+    line_start, line_end = text.rfind(breaks, 0, dash) + 1, text.find(breaks, end - 1) + 1
     if line_end:
         return text[:line_start] + text[line_end:]
     return text[:line_start].removesuffix(_newline(text))
