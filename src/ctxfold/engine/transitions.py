@@ -19,7 +19,13 @@ from ctxfold.core.terms import Terms
 from ctxfold.engine import notebook
 from ctxfold.engine.backoff import Backoff
 from ctxfold.engine.effects import Steps, Transition
-from ctxfold.engine.summaries import SMALLEST_BLOCK_TOKENS, Summariser, block_maker, failure
+from ctxfold.engine.summaries import (
+    SMALLEST_BLOCK_TOKENS,
+    WINDOW_TOPIC,
+    Summariser,
+    block_maker,
+    failure,
+)
 from ctxfold.policies.windows import Clearing
 
 NEW_WINDOW = "new_window"
