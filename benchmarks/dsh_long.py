@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support.dsh import Dsh, is_summary_request
 
-from ctxfold.scripted import HttpError
+from ctxfold.scripted import HttpError, Reply
 
 TASK = "Read every shard, and never write to vendor/."
 LINES = 30
@@ -64,12 +64,16 @@ def idle_step(events=20_000):
     """Time the pre-step hook from outside the shim, in one run that grows to `events`."""
     with scratch() as dsh:
         with dsh.host({}, probe={"meter": False, "timeSteps": True}) as session:
-            session.run(TASK, *dsh.work(events // 5 + 20, lines=3))
+            # A step of eight parallel calls logs 19 events.
+            steps = [
+                [dsh.emit_call(f"{n}.{i} ok") for i in range(8)] for n in range(events // 19 + 25)
+            ]
+            session.run(TASK, *(Reply(calls=calls) for calls in steps))
         timings = dsh.probed()
     return {
         f"median ms at {size} events": round(
             statistics.median(
-                t["ms"] for t in sorted(timings, key=lambda t: abs(t["events"] - size))[:41]
+                t["ms"] for t in sorted(timings, key=lambda t: abs(t["events"] - size))[:21]
             ),
             2,
         )
