@@ -3,6 +3,7 @@
 from ctxfold.scripted import Reply, ToolCall
 
 SUMMARY = "Handoff: the pages so far are read."
+PLACEHOLDER = r"\[ctxfold.*\bm\d+.*"
 
 
 def asks_for_summary(request):

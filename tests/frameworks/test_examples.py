@@ -23,5 +23,5 @@ def test_the_example_runs_and_shows_what_was_hidden(framework, tmp_path, monkeyp
 
     *changes, last = capsys.readouterr().out.splitlines()
     assert last == "It is bisect."
-    assert any("m000" in line for line in changes)
+    assert any("went from" in line for line in changes)
     assert all(request.status == 200 for request in model.requests)

@@ -6,7 +6,7 @@ from datetime import date
 import numpy
 from frameworks.drivers.base import code_of, page_text
 from frameworks.drivers.pydantic_ai import provider_model
-from frameworks.scripts import SUMMARY, Plan, answer, call, reading, repeat_result
+from frameworks.scripts import PLACEHOLDER, SUMMARY, Plan, answer, call, reading, repeat_result
 from pydantic import BaseModel
 from pydantic_ai import (
     Agent,
@@ -123,7 +123,7 @@ def test_an_approved_call_is_still_checked_for_placeholders(tmp_path):
         written.append(text)
 
     def copy(request):
-        return call("write", text=re.search(r"\[ctxfold.*m\d{4}.*", request.text)[0])
+        return call("write", text=re.search(PLACEHOLDER, request.text)[0])
 
     def worker():
         capability = ContextCapability(tmp_path / "context.db", model=SMALL)

@@ -10,6 +10,7 @@ import pytest
 from frameworks.drivers import FRAMEWORKS, driver_class
 from frameworks.drivers.base import INSTRUCTIONS, code_of, page_text
 from frameworks.scripts import (
+    PLACEHOLDER,
     SUMMARY,
     Plan,
     answer,
@@ -223,7 +224,7 @@ def test_the_model_compresses_beside_a_parallel_call(strict, start):
 def test_a_call_that_copies_a_placeholder_is_not_run(strict, start, mode):
     def copy(request):
         lines = request.text.splitlines()
-        return call("write", text=next(x for x in lines if re.match(r"\[ctxfold.*m\d{4}", x)))
+        return call("write", text=next(x for x in lines if re.match(PLACEHOLDER, x)))
 
     harmless = call("write", text="[ctxfold: a line of my own]")
     plan = Plan(*reading(14), harmless, copy, repeat_result)
