@@ -1,3 +1,7 @@
+from dataclasses import replace
+
+import pytest
+
 from ctxfold.bench.generated.reader import respond
 from ctxfold.scripted import Reply, ToolCall
 
@@ -72,3 +76,16 @@ def test_a_call_that_makes_no_sense_is_explained_and_the_trial_goes_on(bench):
         "Error: submit needs a string for item and value.",
     ]
     assert report["trials"][0]["score"] == 1
+
+
+@pytest.mark.parametrize("model", ["anthropic/claude-sonnet-5-5", "deepseek/deepseek-flash"])
+def test_other_providers_accept_every_request_with_its_reasoning(bench, monkeypatch, model):
+    monkeypatch.setenv(f"{model.partition('/')[0].upper()}_API_KEY", bench.key)
+    server, _ = bench.serve(lambda r: replace(respond(r), thinking="Hm."), require_reasoning=True)
+
+    options = f"--model {model} --base-url {server.base_url}"
+    report = bench.run("--arms summary,reset --families recall", model=options)
+
+    assert by_arm(report, "solved") == {"summary": 1, "reset": 1}
+    assert {request.status for request in server.requests} == {200}
+    assert any(turn.thinking == "Hm." for request in server.requests for turn in request.turns)

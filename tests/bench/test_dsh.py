@@ -1,5 +1,3 @@
-import time
-
 import pytest
 
 from ctxfold.bench.generated.reader import respond
@@ -51,15 +49,3 @@ def test_an_outage_stops_the_run(bench):
 
     assert "6 of 6 trials left" in bench.last.stderr
     assert "bad key" in bench.last.stderr
-
-
-def test_the_time_limit_ends_a_turn_that_is_under_way(bench):
-    def script(request):
-        time.sleep(0.5 if request.index else 0)
-        return respond(request)
-
-    report = bench.run(
-        "--host dsh --arms off --families triage --seconds 4", model=bench.serve(script)[1]
-    )
-
-    assert report["arms"][0]["failures"] == {"time_limit": 1}

@@ -73,6 +73,7 @@ def test_the_task_that_is_to_repair_a_fixture_is_graded_on_the_repair(checkout, 
 def test_work_done_before_the_time_limit_is_graded(bench, checkout):
     hang = ToolCall("run_python", {"code": "import time; time.sleep(20)"})
     model = bench.serve(doing(write("output/total.txt", "42"), hang))[1]
+    bench.run("--pawbench paw --arms off", out="warm-up")  # Imports must not use up the time.
 
     (trial,) = bench.run("--pawbench paw --arms off --seconds 3", model=model)["trials"]
 

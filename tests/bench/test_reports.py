@@ -3,12 +3,14 @@ import shutil
 
 import pytest
 from inspect_ai.log import read_eval_log, write_eval_log
+from inspect_ai.model import ChatMessageUser, ModelOutput
 from playwright.sync_api import sync_playwright
 
 from ctxfold.bench.generated.reader import UNKNOWN, respond
 from ctxfold.bench.protocol import Protocol
 from ctxfold.bench.reports.files import write_report
 from ctxfold.bench.traces import read_traces
+from ctxfold.bench.usage import reported_usage, usage_of
 from ctxfold.scripted import Reply
 
 PAIR = "--arms off,drop --families recall"
@@ -36,6 +38,15 @@ def test_the_figures_are_the_providers_usage_at_the_given_prices(bench):
     assert arm["cache_share"] == pytest.approx(cached / prompt)
     assert arm["dollars"] == pytest.approx((prompt - cached + cached * 0.1 + output * 4) / 1e6)
     assert json.loads(bench.last.stdout) == report
+
+
+def test_a_reply_without_usage_is_estimated_and_not_free():
+    output = ModelOutput.from_content("m", "word " * 100)
+
+    usage = usage_of([ChatMessageUser(content="word " * 1_000)], [], output)
+
+    assert reported_usage(output) is None
+    assert (usage.prompt, usage.output) == pytest.approx((1_000, 100), rel=0.2)
 
 
 def test_the_audit_passes_an_honest_run_and_names_each_edit_to_its_files(bench):

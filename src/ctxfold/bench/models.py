@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, cast
@@ -15,6 +16,7 @@ from ctxfold.core.errors import invalid
 from ctxfold.scripted import ScriptedModel
 
 RETRIES = 2
+_CONSOLE_MARKUP = re.compile(r"\[/?(?:bold|blue)\]|^ERROR:")
 _SCRIPTED_NAME = "openai-api/ctxfold/scripted"
 
 
@@ -58,10 +60,5 @@ class Models:
                 **arguments,
             )
         except Exception as error:
-            raise invalid(f"cannot use the model {name}: {_without_markup(error)}") from error
-
-
-def _without_markup(error: Exception) -> str:
-    from rich.markup import render
-
-    return " ".join(render(str(error)).plain.split())
+            cause = " ".join(_CONSOLE_MARKUP.sub("", str(error)).split())
+            raise invalid(f"cannot use the model {name}: {cause}") from error

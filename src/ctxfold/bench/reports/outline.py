@@ -86,14 +86,14 @@ def tables(report: Json) -> list[Table]:
 
 
 def trials_table(report: Json) -> Table:
-    header = ["Trial", "Score", "Failure", "Cuts", "Requests", "Tokens", "Answer"]
+    header = ["Trial", "Score", "Failure", "Cuts", "Requests", "Tokens", "Answer, or why it ended"]
     rows = [
         [
             trial["id"],
             f"{trial['score']:.2f}",
             trial["failure"] or "",
             *(f"{trial[figure]:,}" for figure in ("cuts", "requests", "tokens")),
-            (trial["answer"] or trial["detail"] or "")[:_ANSWER_CHARACTERS],
+            (trial["detail"] or trial["answer"])[:_ANSWER_CHARACTERS],
         ]
         for trial in report["trials"]
     ]
