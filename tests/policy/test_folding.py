@@ -96,9 +96,9 @@ def test_a_note_quotes_the_prose_and_lists_each_call_with_its_ref():
 
     assert lines[1] == "The plan: widen the cursor first."
     assert lines[2].startswith(
-        "[read: src/router.py m3; edit: router.py m5 m7; read: src/part_7.py"
+        "[read: src/router.py m0003; edit: router.py m0005 m0007; read: src/part_7.py"
     )
-    assert numbered(ROUTER) in run.context.recall("m3")
+    assert numbered(ROUTER) in run.context.recall("m0003")
 
 
 def test_the_file_being_edited_is_kept_with_its_indentation_and_files_read_in_passing_are_not():
@@ -112,7 +112,7 @@ def test_the_file_being_edited_is_kept_with_its_indentation_and_files_read_in_pa
     kept = run.notes()[-1]
 
     assert all(f"{line}\n" in kept for line in ROUTER)
-    assert f"From m43, router.py:\n1:{ROUTER[0]}\n{ROUTER[1]}\n" in kept
+    assert f"From m0043, router.py:\n1:{ROUTER[0]}\n{ROUTER[1]}\n" in kept
     assert f"{ROUTER[3]}\n…\n8:{ROUTER[7]}\n" in kept
     assert not any(line in kept for line in source_lines(1, 80))
 

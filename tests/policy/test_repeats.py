@@ -22,7 +22,7 @@ def test_an_equal_result_says_so_and_can_be_recalled():
 
     text = run.newest_result()
 
-    assert text == "[ctxfold: the same as the result of read src/router.py (m3); recall m5]"
+    assert text == "[ctxfold: the same as the result of read src/router.py (m0003); recall m0005]"
     assert source(1) in run.context.recall(ref)
 
 
@@ -31,14 +31,14 @@ def test_a_changed_file_shows_the_change_and_the_first_line_of_each_repeated_run
 
     shown = shown_after(numbered(LINES), numbered(edited)).split("\n")
 
-    where = "the result of read src/router.py, 1 step back (m3); recall m5"
+    where = "the result of read src/router.py, 1 step back (m0003); recall m0005"
     whole = numbered(edited).split("\n")
     assert shown == [
         whole[0],
         f"[ctxfold: 19 more lines as in {where}]",
         whole[20],
         whole[21],
-        "[ctxfold: 19 more lines as in that text (m3)]",
+        "[ctxfold: 19 more lines as in that text (m0003)]",
     ]
 
 

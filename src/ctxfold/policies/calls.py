@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from ctxfold.core.items import Call, Item
+from ctxfold.core.items import Call
 from ctxfold.core.quoting import one_line
 
 _LONGEST_SHORT = 400
@@ -47,11 +47,6 @@ def _read(call: Call) -> Arguments:
 
 
 _remembered = lru_cache(maxsize=256)(_read)
-
-
-def short_ref(item: Item) -> str:
-    """Return a message's ref without its leading zeros, for text that holds many."""
-    return f"m{item.number}"
 
 
 def tool_name(call: Call) -> str:

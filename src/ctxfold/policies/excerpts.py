@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from ctxfold.core.quoting import one_line
-from ctxfold.policies.calls import gist, short_ref, tool_name
+from ctxfold.policies.calls import gist, tool_name
 from ctxfold.policies.lines import read_line
 from ctxfold.policies.passages import Kind, Origin, Passage
 
@@ -43,7 +43,7 @@ def excerpts(choices: Sequence[Choice]) -> str:
 
 
 def _source(passage: Passage) -> str:
-    ref, call = short_ref(passage.item), passage.call
+    ref, call = passage.item.ref, passage.call
     if not call:
         return f"{ref}, {'your reasoning' if passage.origin == Origin.REASONING else 'a message'}"
     about = passage.files[0] if len(passage.files) == 1 else gist(call)
@@ -80,7 +80,7 @@ def _names(choices: Sequence[Choice]) -> Iterator[str]:
     by_source: dict[str, list[str]] = {}
     for passage, kind, _, start, size in choices:
         if kind != Kind.LINE:
-            source = passage.files[0] if passage.files else short_ref(passage.item)
+            source = passage.files[0] if passage.files else passage.item.ref
             by_source.setdefault(source, []).append(passage.text[start : start + size])
     if by_source:
         yield "Bare names, by file or ref; recall before you rely on one:"

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from ctxfold.core.items import Item, Unit
 from ctxfold.core.quoting import fence, heading
-from ctxfold.policies.calls import gist, short_ref, tool_name
+from ctxfold.core.refs import span_ref
+from ctxfold.policies.calls import gist, tool_name
 
 _KEPT = "Parts of the folded calls and results, as they were then:"
 _HEADING_TOKENS = 24
@@ -16,8 +17,8 @@ _CHARACTERS_PER_TOKEN = 4
 
 def ledger(originals: Sequence[Item]) -> str:
     """Quote the assistant's prose verbatim, with one line for the calls made after each piece."""
-    first, last = short_ref(originals[0]), short_ref(originals[-1])
-    lines = [heading(f"your steps {first}-{last}, folded; use recall")]
+    span = span_ref(originals[0].number, originals[-1].number)
+    lines = [heading(f"your steps {span}, folded; use recall")]
     results: list[Item] = []
     for item in originals:
         if item.role == "assistant" and (prose := item.text.strip()):
@@ -53,7 +54,7 @@ def _calls(results: list[Item]) -> str:
     tool = about = None
     for item in results:
         assert item.answers
-        ref = f"{short_ref(item)}{' (failed)' * item.failed}"
+        ref = f"{item.ref}{' (failed)' * item.failed}"
         before, (tool, about) = (tool, about), (tool_name(item.answers), gist(item.answers))
         if before == (tool, about):
             entries[-1] += f" {ref}"

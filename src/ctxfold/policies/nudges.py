@@ -28,7 +28,7 @@ def nudge(draft: Draft, terms: Terms, settings: Settings, protection: Protection
     if earlier and earlier.ref not in surface.hidden_by:
         position = surface.position(earlier.ref)
         draft.replace(position, position + 1, draft.note("stub", ""), "window")
-    if surface.tokens + len(text) < terms.room:
+    if not terms.room - len(text) <= surface.tokens <= terms.room:  # it must not be the last straw
         draft.apply(Append(draft.note("nudge", text), "window"))
 
 

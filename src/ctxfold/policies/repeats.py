@@ -16,7 +16,7 @@ from ctxfold.core.items import Call, Item
 from ctxfold.core.quoting import MARK
 from ctxfold.core.refs import parse_span
 from ctxfold.core.surface import Surface
-from ctxfold.policies.calls import gist, short_ref, tool_name
+from ctxfold.policies.calls import gist, tool_name
 from ctxfold.policies.lines import repeated_lines
 from ctxfold.policies.sources import Source, Sources, Text
 
@@ -40,7 +40,7 @@ class _Gap(NamedTuple):
 def pointer(item: Item, source: Item) -> str:
     """Return the text for a result that is equal to `source`, which is visible whole."""
     what = f"the result of {_name(source.answers)}" if source.answers else "an earlier result"
-    return f"{MARK} the same as {what} ({short_ref(source)}); recall {short_ref(item)}]"
+    return f"{MARK} the same as {what} ({source.ref}); recall {item.ref}]"
 
 
 class Repeats:
@@ -110,7 +110,7 @@ def _with_pointers(lines: list[str], gaps: list[_Gap], item: Item, step: int) ->
             yield f"{MARK} {end - start} more lines as in that text ({source.ref})]"
         else:
             where = f"{_describe(source, step)} ({source.ref})"
-            yield f"{MARK} {end - start} more lines as in {where}; recall {short_ref(item)}]"
+            yield f"{MARK} {end - start} more lines as in {where}; recall {item.ref}]"
         done, previous = end, source
     yield from lines[done:]
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ctxfold.core.items import Call, Item, Unit
 from ctxfold.core.surface import Surface
-from ctxfold.policies.calls import read_arguments, short_ref
+from ctxfold.policies.calls import read_arguments
 from ctxfold.policies.lines import MARGIN
 
 _REACH = 400
@@ -127,7 +127,7 @@ class Sources:
         for call in item.calls:
             if len(call.arguments) >= _SHORTEST_SOURCE:
                 texts += [(call, text) for _, text in read_arguments(call).long]
-        ref = unit.ref if unit.note else short_ref(item)
+        ref = unit.ref if unit.note else item.ref
         for origin, whole in texts:
             if len(whole) >= _SHORTEST_SOURCE and "\n" in whole:
                 text = self._texts[whole] = known.get(whole) or Text(whole)
