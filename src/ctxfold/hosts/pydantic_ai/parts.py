@@ -81,7 +81,8 @@ class History:
         message: native.ModelMessage = self._messages[index]
         if len(parts) == len(message.parts) and all(map(is_, parts, message.parts)):
             return message
-        return replace(message, parts=list(parts))
+        kept: Any = list(parts)  # of whichever kind the message is
+        return replace(message, parts=kept)
 
 
 def _written(entry: Json) -> native.ModelRequestPart:
