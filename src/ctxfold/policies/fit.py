@@ -21,6 +21,7 @@ from ctxfold.core.terms import Terms
 from ctxfold.core.tokens import MESSAGE_TOKENS, estimate
 from ctxfold.policies.blocks import named_span
 from ctxfold.policies.fold import Folder
+from ctxfold.policies.ledger import has_excerpts
 
 _SMALLEST_EXCERPT = 60
 _STUB_TOKENS = 32
@@ -58,6 +59,8 @@ class Ladder:
         kept = max(spare // 3, int(_SHORT_RESULTS * self._terms.room))
         self._folder.fold(self._draft, self._terms, 0, end, "window", keep_tokens=kept)
         self._mask(self._old_end(), goal)
+        if self._excess(goal):  # well below the goal, so that the next fold is far off
+            self._stub(self._old_end, goal // 2, self._lists_only_calls)
 
     def drop_kept_output(self, goal: int) -> None:
         old = self._draft.surface.size(0, self._old_end())
@@ -161,6 +164,13 @@ class Ladder:
     def _results(self, start: int, end: int) -> list[Item]:
         units = self._draft.surface.units[start:end]
         return [item for unit in units for item in unit.results if item.maskable]
+
+    def _lists_only_calls(self, unit: Unit) -> bool:
+        note, transcript = unit.note, self._draft.surface.transcript
+        if not note or note.kind not in ("fold", "stub") or note.part_of or has_excerpts(unit):
+            return False
+        originals = () if note.kind == "stub" else transcript[unit.number - 1 : unit.last]
+        return not any(item.role == "assistant" and item.text.strip() for item in originals)
 
     def _is_unprotected(self, unit: Unit) -> bool:
         surface, protection = self._draft.surface, self._protection

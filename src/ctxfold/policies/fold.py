@@ -1,7 +1,7 @@
 """Folds old steps into notes, by code alone.
 
 Each stretch of steps between the user's messages becomes a ledger. What is worth keeping of their
-output goes into the last one.
+output goes into the last one, or under pressure from the window into a note of its own.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from ctxfold.core.surface import Surface
 from ctxfold.core.terms import Terms
 from ctxfold.core.tokens import MESSAGE_TOKENS, estimate
 from ctxfold.policies.economics import best_start
-from ctxfold.policies.ledger import ledger, ledger_tokens, with_excerpts
+from ctxfold.policies.ledger import has_excerpts, ledger, ledger_tokens, with_excerpts
 
 if TYPE_CHECKING:
     from ctxfold.policies.appraisal import Appraisal, Appraiser
@@ -52,8 +52,13 @@ class Folder:
         self, draft: Draft, terms: Terms, start: int, end: int, cause: Cause, *, keep_tokens: int
     ) -> None:
         """Fold what may be, from `start` to `end`, keeping at most `keep_tokens` of output."""
-        spans = self._spans(draft.surface, terms, start, end)
-        appraisal = self._appraise(draft.surface, terms, spans) if spans and keep_tokens else None
+        surface = draft.surface
+        # Writing the leading ledgers again would break the cache earlier and free nothing.
+        while start < end and self._is_settled(surface, surface.units[start]):
+            start += 1
+        spans = self._spans(surface, terms, start, end)
+        appraisal = self._appraise(surface, terms, spans) if spans and keep_tokens else None
+        spans = _with_last_step_apart(surface, spans) if appraisal else spans
         _write(draft, spans, appraisal, keep_tokens, cause)
 
     def fold_if_it_pays(self, draft: Draft, terms: Terms, end: int) -> None:
@@ -73,6 +78,11 @@ class Folder:
             spans = [(max(first, start), stop) for first, stop in spans if stop > start]
             cause: Cause = "expired" if terms.cache_expired else "cost"
             _write(draft, spans, appraisal, int(_KEPT_OF_ROOM * terms.room), cause)
+
+    def _is_settled(self, surface: Surface, unit: Unit) -> bool:
+        if unit.note and unit.note.kind in ("fold", "stub"):
+            return not has_excerpts(unit)
+        return not self._protection.may_fold(surface, unit)
 
     def _spans(self, surface: Surface, terms: Terms, start: int, end: int) -> list[Span]:
         def eligible(unit: Unit) -> bool:
@@ -129,6 +139,15 @@ def _with_kept_output(
             return [*notes[:-1], last._replace(text=text)]
         budget = int(0.9 * budget * most / added)
     return []
+
+
+def _with_last_step_apart(surface: Surface, spans: list[Span]) -> list[Span]:
+    """Give the excerpts a note of their own, so that the next fold can leave the ledger alone."""
+    first, stop = spans[-1]
+    holder = surface.holder(surface.units[stop - 1].last)
+    if surface.units[holder].number > surface.units[first].number:
+        return [*spans[:-1], (first, holder), (holder, stop)]
+    return spans
 
 
 def _ledger(surface: Surface, span: Span) -> _Ledger:
