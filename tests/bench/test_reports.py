@@ -2,7 +2,7 @@ import json
 import shutil
 
 import pytest
-from inspect_ai.log import read_eval_log, write_eval_log
+from inspect_ai.log import EvalError, read_eval_log, write_eval_log
 from inspect_ai.model import ChatMessageUser, ModelOutput
 from playwright.sync_api import sync_playwright
 
@@ -68,11 +68,24 @@ def test_the_audit_passes_an_honest_run_and_names_each_edit_to_its_files(bench):
     assert "was edited" in bench("audit out", status=2).stderr
 
 
+def test_a_wrong_answer_is_not_rerun_because_of_an_interrupt_just_after_its_grade(bench):
+    report = bench.run(PAIR)
+
+    def interrupt(failed, solved):
+        failed.scores = None
+        failed.error = EvalError(message="CancelledError()", traceback="", traceback_ansi="")
+
+    rewrite_failed_sample(bench.folder / "out", interrupt)
+
+    assert bench.run(PAIR) == report
+    assert "0 of 2 trials to run" in bench.last.stderr
+
+
 def test_the_audit_grades_again_and_checks_answers_against_the_logged_requests(bench):
     bench.run(PAIR)
 
     def raise_score(failed, solved):
-        failed.scores["grade"] = solved.scores["grade"]
+        failed.store = solved.store
 
     def copy_answer(failed, solved):
         failed.messages[-1] = failed.messages[-1].model_copy(

@@ -96,12 +96,11 @@ def _trace(sample: EvalSample, log: Path) -> Trace:
     said = {(m.id, content_of(m)) for m in sample.messages if m.role == "assistant"}
     turns = [call for call in answered if _reply(call) in said]
     prompts = [[digest([m.role, content_of(m)]) for m in call.input] for call in turns]
-    scores = [] if sample.error else list((sample.scores or {}).values())
     return Trace(
         trial=str(sample.id),
         log=log.name,
         started=str(sample.started_at),
-        score=scores[0] if scores else None,
+        score=_score(sample),
         history=sample.messages,
         usage=summed(usage_of(call.input, call.tools, call.output) for call in answered),
         estimated=not all(reported_usage(call.output) for call in answered),
@@ -110,6 +109,13 @@ def _trace(sample: EvalSample, log: Path) -> Trace:
         cuts=sum(later[: len(earlier)] != earlier for earlier, later in pairwise(prompts)),
         is_authentic=said <= set(map(_reply, answered)),
     )
+
+
+def _score(sample: EvalSample) -> Score | None:
+    """A trial counts once it is graded, even if it was interrupted before Inspect scored it."""
+    if "record" not in sample.store:
+        return None
+    return Score(value=sample.store["score"], metadata=sample.store["record"])
 
 
 def _was_answered(call: ModelEvent) -> bool:
