@@ -1,6 +1,6 @@
 """A LangChain agent reads more source than its window holds.
 
-    pip install "ctxfold[langchain]" langchain-openai
+    pip install ".[langchain]" langchain-openai
     OPENAI_API_KEY=... python langchain_agent.py
 
 It calls a paid model. The window is set small, so that ctxfold has work to do early.

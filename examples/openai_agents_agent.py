@@ -1,6 +1,6 @@
 """An agent of the OpenAI Agents SDK reads more source than its window holds.
 
-    pip install "ctxfold[openai-agents]"
+    pip install ".[openai-agents]"
     OPENAI_API_KEY=... python openai_agents_agent.py
 
 It calls a paid model. The window is set small, so that ctxfold has work to do early.

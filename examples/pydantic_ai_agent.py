@@ -1,6 +1,6 @@
 """A Pydantic AI agent reads more source than its window holds.
 
-    pip install "ctxfold[pydantic-ai]" "pydantic-ai-slim[openai]"
+    pip install ".[pydantic-ai]" "pydantic-ai-slim[openai]"
     OPENAI_API_KEY=... python pydantic_ai_agent.py
 
 It calls a paid model. The window is set small, so that ctxfold has work to do early.

@@ -118,4 +118,4 @@ def test_a_missing_framework_names_its_extra():
     code = "import sys; sys.modules['agents'] = None; import ctxfold.hosts.openai_agents"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
 
-    assert 'pip install "ctxfold[openai-agents]"' in done.stderr
+    assert 'pip install ".[openai-agents]"' in done.stderr

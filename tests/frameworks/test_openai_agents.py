@@ -20,7 +20,7 @@ from frameworks.scripts import Plan, answer, call, reading, repeat_result
 
 from ctxfold import ContextError, Profile
 from ctxfold.hosts.openai_agents import manage_context, session_name
-from ctxfold.scripted import ScriptedModel
+from ctxfold.scripted import Reply, ScriptedModel
 
 
 @function_tool
@@ -45,7 +45,7 @@ def test_a_named_model_keeps_its_provider_and_default_settings(name, use_respons
             provider = OpenAIProvider(base_url=model.base_url, use_responses=use_responses)
             agent = Agent(name="reviewer", model=name, tools=[read])
             if is_managed:
-                manage_context(agent, ":memory:", model_provider=provider)
+                manage_context(agent, ":memory:")
             run(agent, "Hello.", run_config=RunConfig(model_provider=provider))
 
     ours = ("tools", "instructions", "messages")
@@ -128,3 +128,25 @@ def test_what_cannot_work_is_refused_before_any_request():
         with pytest.raises(ContextError, match="tool named 'compress'"):
             clash = function_tool(lambda: "", name_override="compress")
             manage_context(Agent(name="packer", tools=[clash]), ":memory:")
+
+
+def test_each_run_goes_to_its_own_provider_and_to_no_other():
+    agent = manage_context(Agent(name="reviewer", model="gpt-6.2-sol"), ":memory:")
+
+    async def streamed(text, config):
+        async for _ in Runner.run_streamed(agent, text, run_config=config).stream_events():
+            pass
+
+    async def at_once(*configs):
+        await asyncio.gather(
+            Runner.run(agent, "A", run_config=configs[0]), streamed("B", configs[1])
+        )
+
+    def reply(request):
+        return Reply(text="Done.")
+
+    with ScriptedModel(reply) as first, ScriptedModel(reply) as second:
+        providers = (OpenAIProvider(base_url=model.base_url) for model in (first, second))
+        asyncio.run(at_once(*(RunConfig(model_provider=provider) for provider in providers)))
+
+    assert [[r.last_text for r in model.requests] for model in (first, second)] == [["A"], ["B"]]

@@ -15,7 +15,7 @@ try:
     import psycopg
     from psycopg.conninfo import conninfo_to_dict
 except ImportError as error:
-    raise invalid('A postgresql:// store needs: pip install "ctxfold[postgres]"') from error
+    raise invalid('A postgresql:// store needs: pip install ".[postgres]"') from error
 
 T = TypeVar("T")
 Connection = psycopg.Connection[Any]

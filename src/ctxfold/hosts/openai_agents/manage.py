@@ -43,8 +43,7 @@ def manage_context(
 
     Args:
         store: A SQLite path, ":memory:" or a postgresql:// URL.
-        model_provider: Resolves the agents' model names. If your `RunConfig` has one, pass it
-            here too: the SDK does not show a model the `RunConfig`.
+        model_provider: Resolves the agents' model names, in place of each run's own.
         **options: Those of `Context`, and `keep_open`. The model, the summariser and the
             session are the agent's own model and the run's session or group unless given.
     """

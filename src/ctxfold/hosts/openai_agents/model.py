@@ -7,16 +7,17 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Literal, cast
 
-from agents import Model, ModelProvider, ModelResponse, ModelSettings, MultiProvider
+from agents import Model, ModelProvider, ModelResponse, ModelSettings
 from agents.items import TResponseStreamEvent
 
 from ctxfold.core.errors import invalid
 from ctxfold.core.overflow import read_overflow
 from ctxfold.core.usage import read_usage
 from ctxfold.hosts.openai_agents.calls import ModelCall
+from ctxfold.hosts.openai_agents.providers import provider_of_run
 from ctxfold.hosts.openai_agents.runs import Runs, without_derived_key
 from ctxfold.hosts.shared import Step
 
@@ -30,13 +31,17 @@ class ManagedModel(Model):
     def __init__(self, model: str | Model | None, provider: ModelProvider | None, runs: Runs):
         self.conversations = runs.conversations
         self._given, self._provider, self._runs = model, provider, runs
+        self._resolved: tuple[ModelProvider, Model] | None = None
 
-    @cached_property
+    @property
     def wrapped(self) -> Model:
-        """A name is resolved on first use, since keys and clients are often set after agents."""
+        """A name is resolved when it is used, since each run can bring its own provider."""
         if isinstance(self._given, Model):
             return self._given
-        return (self._provider or MultiProvider()).get_model(self._given)
+        provider, resolved = self._provider or provider_of_run(), self._resolved
+        if not resolved or resolved[0] is not provider:
+            resolved = self._resolved = provider, provider.get_model(self._given)
+        return resolved[1]
 
     async def get_response(self, *given: Any, **named: Any) -> ModelResponse:
         call, step = self._begin(ModelCall(*given, **named))
@@ -77,10 +82,17 @@ class ManagedModel(Model):
         return self.wrapped.get_live_input_mode()
 
     async def close(self) -> None:
-        await self.wrapped.close()
+        if model := self._in_use():
+            await model.close()
 
     async def _cleanup_on_run_end(self, owner: object) -> None:
-        await self.wrapped._cleanup_on_run_end(owner)
+        if model := self._in_use():
+            await model._cleanup_on_run_end(owner)
+
+    def _in_use(self) -> Model | None:
+        if isinstance(self._given, Model):
+            return self._given
+        return self._resolved[1] if self._resolved else None
 
     def _get_request_settings(self, settings: ModelSettings, **facts: Any) -> ModelSettings:
         return self.wrapped._get_request_settings(settings, **facts)

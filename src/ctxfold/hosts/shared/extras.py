@@ -7,5 +7,5 @@ from importlib.util import find_spec
 
 def needs_extra(extra: str, module: str) -> None:
     if find_spec(module) is None:
-        message = f'This adapter needs {module}: pip install "ctxfold[{extra}]"'
+        message = f'This adapter needs {module}: pip install ".[{extra}]"'
         raise ModuleNotFoundError(message, name=module)
