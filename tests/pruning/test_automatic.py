@@ -137,3 +137,13 @@ def test_a_call_that_copies_a_placeholder_is_caught():
 
     assert f"recall with the ref {ref}" in agent.context.check_call("write", {"content": copied})
     assert agent.context.check_call("write", {"content": "[ctxfold: see recall m0005]"}) is None
+
+
+def test_a_reset_names_the_result_that_it_cleared_unseen():
+    agent = Agent("reset", window=6_000)
+    agent.say("Go.")
+    agent.work(3)
+
+    ref = agent.step(noise(0, 300))
+
+    assert f"last call: recall {ref}." in agent.text

@@ -9,12 +9,12 @@ from ctxfold.core.quoting import heading
 
 GUIDANCE = (
     "\n\nText marked [ctxfold…] comes from your context manager, not the user. It stands for "
-    "hidden messages: recall their ref if you need them, and never copy it into files."
+    "hidden messages: recall their ref if you need them, and never write it yourself."
 )
 RESET_GUIDANCE = (
     "\n\nYour context is cleared when it fills. Save what you must remember with the notes "
     "tool. Afterwards read your notes, and find anything older with search_history and recall. "
-    "Text marked [ctxfold…] comes from your context manager, not the user."
+    "Text marked [ctxfold…] comes from your context manager, not the user; never write it yourself."
 )
 # Asked as a question, outside the label: a small model otherwise summarises the request itself.
 SUMMARY_REQUEST = heading("the messages above are about to be replaced by your summary") + (

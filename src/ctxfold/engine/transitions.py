@@ -30,6 +30,8 @@ from ctxfold.policies.windows import Clearing
 
 NEW_WINDOW = "new_window"
 """The memory key that asks for a transition at the next step."""
+_RECEIPTED = ("new_context", "notes", "context_left")
+"""Tools whose results need no second look after a reset."""
 _REMINDER_RATIO = 0.85
 _WORTHWHILE_SHARE = 0.1
 _NOTE_SHARE = 0.1
@@ -189,4 +191,8 @@ def _window_maker(draft: Draft, end: int) -> Callable[[], Note]:
         f"The earlier messages ({span_ref(1, surface.units[end - 1].last)}) are hidden, not lost: "
         "call search_history before you answer anything that depends on them."
     )
+    last = surface.units[end - 1]
+    results = last.results if last.step == surface.steps else ()
+    if unseen := [r.ref for r in results if r.answers and r.answers.name not in _RECEIPTED]:
+        way_back += f" You have not seen the result of your last call: recall {', '.join(unseen)}."
     return lambda: draft.note("window", f"{heading(title)}\n{notebook.hint(surface)}\n{way_back}")
