@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ctxfold.context.session import NO_PLAN, ROOT, Event, Session, decode_edit, encode_edit
 from ctxfold.context.values import node_hash, plain, witness
+from ctxfold.context.watch import Watch
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Remember, Replace, Restore
 from ctxfold.core.errors import invalid
@@ -55,6 +56,7 @@ class Path:
         """The signed replies that were written to another view than this path now gives."""
         self._sliding = session.sliding
         self._witnesses: list[Any] = self.messages.copy()
+        self._watch = Watch()
         self._shares_strings = not self.messages
         self._built = self._agreed = self._plans_seen = 0
         self._checkpoint: _State | None = None
@@ -91,6 +93,7 @@ class Path:
         elif arrivals and self._sliding:
             self._sliding -= 1
         self._take(system, body, kept, variants, arrivals)
+        self._watch.settle(body, kept)
         return list(self._news([*variants, *range(kept, len(body))]))
 
     def refresh(self) -> Surface:
@@ -155,9 +158,7 @@ class Path:
     def _compare(self, body: Sequence[Any], skip: int) -> tuple[int, dict[int, _Arrival]]:
         """Return how many messages still stand, and those whose form alone has changed."""
         variants: dict[int, _Arrival] = {}
-        if self._witnesses == body[: len(self._witnesses)]:
-            return len(self._witnesses), variants
-        for index in compress(count(), map(not_, map(eq, self._witnesses, body))):
+        for index in self._unequal(body):
             arrival = self._read(
                 body[index], self.nodes[index - 1] if index else ROOT, index + skip
             )
@@ -165,6 +166,12 @@ class Path:
                 return index, variants
             variants[index] = arrival
         return min(len(body), len(self.nodes)), variants
+
+    def _unequal(self, body: Sequence[Any]) -> Iterator[int]:
+        for part in self._watch.doubtful(body, min(len(body), len(self.nodes))):
+            witnesses, given = self._witnesses[part], body[part]
+            if witnesses != given:
+                yield from compress(count(part.start), map(not_, map(eq, witnesses, given)))
 
     def _read(self, given: Any, parent: bytes, index: int) -> _Arrival:
         try:

@@ -1,0 +1,80 @@
+"""Vouches quickly for long stretches of a history that are exactly as they were.
+
+Comparing every message with its copy walks two scattered trees, and on a long history that is most
+of a step. But most callers pass the same objects again. For a stretch of those, one flat list of
+all that their containers hold, which the interpreter gathers in one call, shows any change.
+"""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from operator import is_
+from typing import Any
+
+_STRETCH = 64
+_MOST_NEW_STRETCHES = 16
+"""In one step, so that opening a long history is not made slower."""
+
+
+class _Stretch:
+    __slots__ = ("_contents", "_dicts", "_holders", "_messages", "_sized")
+
+    def __init__(self, messages: Sequence[Any]) -> None:
+        self._messages, self._holders = messages, tuple(_holders(messages))
+        self._dicts = [holder for holder in self._holders if isinstance(holder, dict)]
+        self._sized = [holder for holder in self._holders if isinstance(holder, dict | list)]
+        self._contents = self._read()
+
+    def is_intact(self, messages: Sequence[Any]) -> bool:
+        return _are_same(self._messages, messages) and self._read() == self._contents
+
+    def _read(self) -> tuple[list[Any], ...]:
+        keys = list(chain.from_iterable(self._dicts))
+        return gc.get_referents(*self._holders), keys, list(map(len, self._sized))
+
+
+class Watch:
+    def __init__(self) -> None:
+        self._stretches: dict[int, _Stretch] = {}
+        self._previous: Sequence[Any] = ()
+
+    def doubtful(self, history: Sequence[Any], known: int) -> Iterator[slice]:
+        """Yield the parts of the first `known` messages that may have changed."""
+        for start in range(0, known, _STRETCH):
+            part, stretch = slice(start, min(start + _STRETCH, known)), self._stretches.get(start)
+            if not (stretch and stretch.is_intact(history[part])):
+                self._stretches.pop(start, None)
+                yield part
+
+    def settle(self, history: Sequence[Any], kept: int) -> None:
+        """Take `history` as the new truth, of which the first `kept` messages were known."""
+        whole = kept - kept % _STRETCH
+        self._stretches = {at: stretch for at, stretch in self._stretches.items() if at < whole}
+        # A caller who passes fresh copies every time would pay for stretches and never use one.
+        free = (at for at in range(0, whole, _STRETCH) if at not in self._stretches)
+        parts = (slice(at, at + _STRETCH) for at in free)
+        again = (part for part in parts if _are_same(history[part], self._previous[part]))
+        for part in islice(again, _MOST_NEW_STRETCHES):
+            self._stretches[part.start] = _Stretch(history[part])
+        self._previous = history
+
+
+def _are_same(these: Sequence[Any], those: Sequence[Any]) -> bool:
+    return len(these) == len(those) and all(map(is_, these, those))
+
+
+def _holders(values: Sequence[Any]) -> Iterator[Any]:
+    """Yield every container and object within the values, as deep as a witness looks."""
+    stack = list(values)
+    while stack:
+        if type(value := stack.pop()) is str:
+            continue
+        if isinstance(value, dict | list | tuple):
+            stack += value.values() if isinstance(value, dict) else value
+        elif getattr(value, "__dict__", None):
+            stack += vars(value), getattr(value, "__pydantic_extra__", None)
+        else:
+            continue
+        yield value
