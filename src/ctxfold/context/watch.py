@@ -31,8 +31,9 @@ class _Stretch:
         return _are_same(self._messages, messages) and self._read() == self._contents
 
     def _read(self) -> tuple[list[Any], ...]:
-        keys = list(chain.from_iterable(self._dicts))
-        return gc.get_referents(*self._holders), keys, list(map(len, self._sized))
+        # The values come first: that one call brings the containers into the processor's cache.
+        values = gc.get_referents(*self._holders)
+        return values, list(chain.from_iterable(self._dicts)), list(map(len, self._sized))
 
 
 class Watch:
