@@ -184,7 +184,7 @@ def operations(history, folder):
     commands = [
         ["list"],
         ["stats", "default"],
-        ["search", "default", "decoder"],
+        ["search", "decoder"],
         ["export", "default"],
     ]
     for name, *rest in commands:
