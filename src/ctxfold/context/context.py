@@ -211,7 +211,7 @@ class Context:
     ) -> str | None:
         """Return the result to give in place of a call that copies one of our placeholders."""
         text = arguments if isinstance(arguments, str) else json.dumps(arguments, default=repr)
-        if name in self.tool_names or "[ctxfold" not in text:
+        if name in self.tool_names or guard.PLACEHOLDER_START not in text:
             return None
         return self._editor.read(
             lambda surface: guard.refusal(surface, Call("", name, text)),

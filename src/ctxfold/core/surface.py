@@ -141,6 +141,10 @@ class Surface:
             position -= 1
         return position
 
+    def original(self, ref: str) -> Item:
+        """Return a message as it arrived, by a ref that we made ourselves."""
+        return self.transcript[int(ref[1:]) - 1]
+
     def shown(self, number: int) -> Item | None:
         """Return a message as the model sees it, masked or not, or None if it is covered."""
         unit = self.units[self.holder(number)]

@@ -7,6 +7,8 @@ import re
 from ctxfold.core.items import Call
 from ctxfold.core.surface import Surface
 
+PLACEHOLDER_START = "[ctxfold"
+"""Arguments without this need no check, so hosts look for it before they ask."""
 _PLACEHOLDER = re.compile(r"\[ctxfold[:,][^\n]{1,500}")
 _REF = re.compile(r"\bm\d{1,9}(?:-m\d{1,9})?\b")
 _MOST_CHECKED = 50
@@ -14,7 +16,7 @@ _MOST_CHECKED = 50
 
 def refusal(surface: Surface, call: Call) -> str | None:
     """Say why a call must not run, if it holds a line that we wrote in this conversation."""
-    if "[ctxfold" not in call.arguments:
+    if PLACEHOLDER_START not in call.arguments:
         return None
     found = [line for _, text in call.strings() for line in _PLACEHOLDER.findall(text)]
     for line in _own_lines(surface):
@@ -37,4 +39,4 @@ def _own_lines(surface: Surface) -> set[str]:
             if item.original:
                 marks = _PLACEHOLDER.findall(item.text)
                 lines.update(line for line in marks if line not in item.original.text)
-    return {line[:500] for line in lines if line.startswith("[ctxfold")}
+    return {line[:500] for line in lines if line.startswith(PLACEHOLDER_START)}

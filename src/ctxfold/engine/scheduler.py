@@ -69,7 +69,7 @@ class Scheduler:
                 yield surface.position(unit.ref), unit.tokens - estimate(text), text
         if rules.deduplication.enabled:
             for mask in duplicates(surface, rules.deduplication, self._protection, end):
-                freed = surface.transcript[int(mask.ref[1:]) - 1].tokens - estimate(mask.text or "")
+                freed = surface.original(mask.ref).tokens - estimate(mask.text or "")
                 yield surface.position(mask.ref), freed, mask
 
     def _paying_start(self, surface: Surface, terms: Terms) -> int:

@@ -14,6 +14,7 @@ from ctxfold.core.spans import last_opening, loop_thinks, runs
 from ctxfold.core.surface import Surface
 from ctxfold.core.terms import Terms
 from ctxfold.core.tokens import estimate
+from ctxfold.policies.blocks import PRIOR_BLOCK_TOKENS
 
 _BLOCK_TOKENS = 120
 """A heading, a receipt and a summary of a sentence or two."""
@@ -83,7 +84,7 @@ class Ranges:
         originals = self._surface.transcript[units[0].number - 1 : units[-1].last]
         carried = sum(map(estimate, self._protection.quotations(self._surface, originals)))
         priors = (u.tokens for u in units if u.note and u.note.kind in ("block", "native"))
-        return sum(unit.tokens for unit in units) - carried - min(sum(priors), 2_000)
+        return sum(unit.tokens for unit in units) - carried - min(sum(priors), PRIOR_BLOCK_TOKENS)
 
     def _after_one_message(self, start: int) -> int:
         if self._rules.mode != "message":

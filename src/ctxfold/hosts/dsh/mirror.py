@@ -120,7 +120,7 @@ class Mirror:
             self.brackets.replaced()
             self._place(note.ref, seq)
             return
-        original = surface.transcript[int(first[1:]) - 1]
+        original = surface.original(first)
         text, opaque = messages.read_content(message["content"])
         restored = (text, opaque) == (original.text, original.opaque_tokens)
         surface.apply(

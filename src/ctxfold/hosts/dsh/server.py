@@ -8,6 +8,7 @@ from typing import Any
 
 from ctxfold.core.errors import ContextError
 from ctxfold.core.items import Json
+from ctxfold.engine.guard import PLACEHOLDER_START
 from ctxfold.hosts.dsh.commands import COMMANDS
 from ctxfold.hosts.dsh.hooks import Hooks
 from ctxfold.hosts.dsh.setup import Setup, read_setup
@@ -86,7 +87,7 @@ def _offer(setup: Setup) -> Json:
         "tools": [tool._asdict() for tool in engine.tools],
         "guidance": engine.guidance.strip(),
         "commands": COMMANDS,
-        "guarded": "[ctxfold" if engine.tools else "",
+        "guarded": PLACEHOLDER_START if engine.tools else "",
         "shortens": engine.strategy == "auto",
         "compacts": engine.strategy in ("summary", "reset"),
     }

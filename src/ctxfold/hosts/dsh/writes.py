@@ -66,7 +66,7 @@ class _Encoder:
         if text is None and edit.ref in self._mirror.first_seqs:
             mask: Json = {"seq": seq, "from": self._mirror.first_seqs[edit.ref]}
         else:
-            original = self._surface.transcript[int(edit.ref[1:]) - 1]
+            original = self._surface.original(edit.ref)
             mask = {"seq": seq, "text": original.text if text is None else text}
         self._write("compaction/prune", _span([seq]))
         self._seqs[edit.ref] = written = self._write("tool/result", {}, _over([seq]))

@@ -13,6 +13,7 @@ from ctxfold.context import Context, Request, SummaryRequest
 from ctxfold.core.errors import ContextError
 from ctxfold.core.profile import Profile
 from ctxfold.core.usage import Usage
+from ctxfold.engine.guard import PLACEHOLDER_START
 from ctxfold.hosts.shared.conversations import Conversations, Loan, Summarize
 
 T = TypeVar("T")
@@ -116,4 +117,4 @@ class Step:
 
 def may_copy_placeholder(arguments: object) -> bool:
     """Tell whether a call is worth `check_call`, without opening its conversation."""
-    return "[ctxfold" in str(arguments)
+    return PLACEHOLDER_START in str(arguments)
