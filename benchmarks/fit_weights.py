@@ -26,7 +26,8 @@ from ctxfold.policies import forecast
 from ctxfold.policies.appraisal import string_tokens
 from ctxfold.policies.forecast import Network
 from ctxfold.policies.horizon import Reader
-from ctxfold.policies.passages import Floats, Ints, Origin
+from ctxfold.policies.passages import Origin, strings_of
+from ctxfold.policies.strings import Floats, Ints, strings_in
 
 SHIPPED = Path(forecast.__file__).with_name("weights.json")
 RECENT_STEPS = 5
@@ -74,16 +75,21 @@ def read_run(path: Path) -> list[Item]:
     return surface.transcript
 
 
+def keys_of(texts: list[str]) -> set[int]:
+    strings = strings_in("\n".join(texts))
+    whole = strings.size == np.array([len(text) for text in texts])[strings.row]
+    return set(strings.key[whole].tolist())
+
+
 def needs_by_step(transcript: list[Item], known: set[int]) -> list[dict[int, int]]:
     """For each reply, return the earlier strings that it uses, and when each was last seen."""
     needs: list[dict[int, int]] = [{}]
     last_seen: dict[int, int] = {}
     for item, passages in Reader().read(transcript).items():
         if item.role == "assistant":
-            used = {key for p in passages if p.origin in USES for key in p.table[0].tolist()}
+            used = set(strings_of(p for p in passages if p.origin in USES).key.tolist())
             needs.append({key: last_seen[key] for key in used - known if key in last_seen})
-        for passage in passages:
-            last_seen.update(dict.fromkeys(passage.table[0].tolist(), len(needs) - 1))
+        last_seen.update(dict.fromkeys(strings_of(passages).key.tolist(), len(needs) - 1))
     return needs
 
 
@@ -205,7 +211,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=SHIPPED)
     parser.add_argument("--validate", action="store_true", help="leave out each project in turn")
     options = parser.parse_args()
-    known = set(map(hash, read_json(options.known))) if options.known else set()
+    known = keys_of(read_json(options.known)) if options.known else set()
     paths = sorted(options.folder.glob("*__*__*.json.gz"))
     examples = [each for path in paths for each in examples_of(path, known)]
     examples = [each for each in examples if each.project not in options.without]

@@ -11,13 +11,13 @@ from support.coding_runs import Run, source_lines
 from ctxfold.core.items import Item
 from ctxfold.policies.forecast import evidence
 from ctxfold.policies.horizon import Reader
-from ctxfold.policies.passages import Kind, Strings, strings_in
+from ctxfold.policies.strings import Kind, strings_in
 
 FIT = Path(__file__).parents[2] / "benchmarks" / "fit_weights.py"
 
 
 def found(text, *kinds):
-    strings = Strings(*strings_in(text).tolist())
+    strings = strings_in(text)
     spans = zip(strings.kind, strings.start, strings.size, strict=True)
     return {text[start : start + size] for kind, start, size in spans if kind in kinds}
 
@@ -35,7 +35,7 @@ def test_names_are_code_words_paths_and_long_numbers():
 def test_a_line_is_the_same_under_any_number_sign_or_indentation():
     forms = ["{}", "    {}\r", "  12\t{}", "12→  {}", "+\t{}", "a/b.go:7:{}", "a/b.go-8-{}"]
 
-    strings = Strings(*strings_in("\n".join(form.format("return the total") for form in forms)))
+    strings = strings_in("\n".join(form.format("return the total") for form in forms))
 
     keys = strings.key[strings.kind == Kind.LINE].tolist()
     assert keys == [keys[0]] * len(forms)

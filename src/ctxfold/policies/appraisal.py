@@ -12,7 +12,8 @@ from ctxfold.policies import forecast
 from ctxfold.policies.excerpts import Choice, excerpts
 from ctxfold.policies.horizon import Horizon, Reader
 from ctxfold.policies.ledger import has_excerpts
-from ctxfold.policies.passages import Flags, Floats, Ints, Kind, Origin, strings_in
+from ctxfold.policies.passages import Origin, strings_of
+from ctxfold.policies.strings import Flags, Floats, Ints, Kind, strings_in
 
 _MISS = 610_000
 """The price put on a miss, in cache reads of one token, apart from the text that it recalls."""
@@ -50,7 +51,7 @@ class Appraisal:
         wanted = wanted[np.argsort(-self._merit[wanted], kind="stable")]
         chosen = np.sort(self._chosen[wanted[np.cumsum(self._tokens[wanted]) <= tokens]])
         sightings = horizon.sightings
-        listed = np.isin(sightings.key[chosen], strings_in(ledgers)[0])
+        listed = np.isin(sightings.key[chosen], strings_in(ledgers).key)
         chosen = chosen[~listed]
         columns = (horizon.passage, sightings.kind, sightings.row, sightings.start, sightings.size)
         rows = zip(*(column[chosen].tolist() for column in columns), strict=True)
@@ -91,8 +92,8 @@ class Appraiser:
         held[horizon.passage_origin == Origin.PROSE] = -1  # a ledger quotes it
         holders = horizon.least(held[horizon.passage], _NOWHERE)
         notes = {unit.items[0]: at for at, unit in units.items() if has_excerpts(unit)}
-        for item, (passage,) in self._notes.read(notes).items():
-            strings = horizon.find(passage.table[0])
+        for item, passages in self._notes.read(notes).items():
+            strings = horizon.find(strings_of(passages).key)
             place = notes[item] if notes[item] in foldable else -1
             holders[strings] = np.minimum(holders[strings], place)
         return np.where(holders < 0, _NOWHERE, holders)

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from ctxfold.core.quoting import one_line
 from ctxfold.policies.calls import gist, tool_name
 from ctxfold.policies.lines import read_line
-from ctxfold.policies.passages import Kind, Origin, Passage
+from ctxfold.policies.passages import Origin, Passage
+from ctxfold.policies.strings import Kind
 
 GAP = "…"
 _SMALL_GAP_LINES = 4

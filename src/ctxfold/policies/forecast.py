@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ctxfold.policies.horizon import NEVER, Horizon
-from ctxfold.policies.passages import Flags, Floats, Ints, Kind, Origin
+from ctxfold.policies.passages import Origin
+from ctxfold.policies.strings import Flags, Floats, Ints, Kind
 
 _RARE = 6
 """Sightings. The use of a string that is everywhere says nothing about any one passage."""

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from ctxfold.core.items import Item
-from ctxfold.policies.passages import Flags, Ints, Passage, Strings, passages_of, scan
+from ctxfold.policies.passages import Passage, passages_of, scan, strings_of
+from ctxfold.policies.strings import Flags, Ints
 
 NEVER = 400
 """The age of what has not happened within the horizon."""
@@ -25,8 +26,8 @@ class Horizon:
         self.passage_age = np.array(ages)
         """In steps."""
         self.passage_origin = np.array([passage.origin for passage in passages])
-        self.sightings = Strings(*np.concatenate([passage.table for passage in passages], axis=1))
-        self.passage_size = np.array([passage.table.shape[1] for passage in passages])
+        self.sightings = strings_of(passages)
+        self.passage_size = np.array([passage.string_count for passage in passages])
         self.passage = np.repeat(np.arange(len(passages)), self.passage_size)
         self.age = self.passage_age[self.passage]
         self.origin = self.passage_origin[self.passage]

@@ -6,9 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_GUTTER = r"[ \t]*+(?:([\w./-]{1,200})[:-])?([0-9]{1,9})[→\t:|-]"
-_NUMBERED = re.compile(_GUTTER)
-_CONTENTS = re.compile(rf"^(?:{_GUTTER.replace('([', '(?:[')})?(.*)", re.MULTILINE)
+GUTTER = re.compile(r"[ \t]*+(?:([\w./-]{1,200})[:-])?([0-9]{1,9})[→\t:|-]")
 MARGIN = " \t+-"
 """Indentation, and the signs of a diff."""
 _FIRST_NUMBER_TO_KEEP = 1_000
@@ -24,14 +22,9 @@ class Line(NamedTuple):
 
 
 def read_line(line: str) -> Line:
-    if gutter := _NUMBERED.match(line):
+    if gutter := GUTTER.match(line):
         return Line(gutter[1], int(gutter[2]), line[gutter.end() :])
     return Line(None, None, line)
-
-
-def contents(text: str) -> list[str]:
-    """Return the `content` of every line, at a tenth of the cost of reading each."""
-    return _CONTENTS.findall(text)
 
 
 def repeated_lines(new: list[str], row: int, old: list[str], at: int) -> int:
