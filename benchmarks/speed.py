@@ -1,6 +1,6 @@
 """Times ctxfold beside the fastest peer, OpenAI's ToolOutputTrimmer with SQLiteSession.
 
-    python benchmarks/speed.py [peer | operations] [--sizes 200 2000 20000] [--recorded FOLDER]
+    python benchmarks/speed.py [peer | memory | operations] [--sizes 200 2000] [--recorded FOLDER]
 
 Times are CPU milliseconds unless they say otherwise. Needs the `dev` extra.
 """
@@ -17,6 +17,8 @@ import sys
 import tempfile
 import time
 import tracemalloc
+from contextlib import closing
+from itertools import islice
 from pathlib import Path
 
 from histories import arrivals, generate
@@ -27,7 +29,10 @@ os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1", OPENBLAS_NUM_THREADS="1")
 MODEL = "deepseek-flash"
 MEASURED_SHARE = 0.25
 """The mean is over the last quarter of a run's steps, so that it holds several folds."""
+FEWEST_MESSAGES = 6_000
+"""Short runs are repeated with other seeds up to this, or one fold would decide their mean."""
 PEER_SAMPLES = 100
+STEPS_PER_TURN = 50
 wait = asyncio.new_event_loop().run_until_complete
 
 
@@ -37,63 +42,73 @@ def cpu(work):
     return (time.process_time() - start) * 1e3
 
 
-def in_new_process(setup, work, runs=3):
-    code = f"import time\n{setup}\nt = time.process_time()\n{work}\nprint(time.process_time() - t)"
-    outputs = (subprocess.check_output([sys.executable, "-c", code]) for _ in range(runs))
-    return statistics.median(float(output) for output in outputs) * 1e3
+def in_new_processes(*programs, runs=7):
+    """Return the median time of each program, given as its set-up and its work."""
+
+    def run(setup, work):
+        timed = f"t = time.process_time()\n{work}\nprint(time.process_time() - t)"
+        return float(
+            subprocess.check_output([sys.executable, "-c", f"import time\n{setup}\n{timed}"])
+        )
+
+    rounds = [[run(*program) for program in programs] for _ in range(runs)]
+    return [statistics.median(times) * 1e3 for times in zip(*rounds, strict=True)]
 
 
 def our_steps(batches, path, format="openai"):
-    history, times = [], []
+    """Yield the time of each step."""
+    history = []
     with Context(path, model=MODEL, format=format) as context:
         for batch in batches:
             history += batch
-            times.append(cpu(lambda: context.prepare(history)))
-    return statistics.mean(times[-int(len(times) * MEASURED_SHARE) :])
+            yield cpu(lambda: context.prepare(history))
 
 
-def peer_steps(batches, path):
-    """The peer keeps no state between steps, so a sample of the same steps gives its mean."""
+def peer_steps(batches, path, sampled):
+    """The same, with None outside the sample: the trimmer keeps no state between steps."""
     from agents import Agent, SQLiteSession
     from agents.extensions.tool_output_trimmer import ToolOutputTrimmer
     from agents.run_config import CallModelData, ModelInputData
 
     session, trim, agent = SQLiteSession("s", path), ToolOutputTrimmer(), Agent(name="a")
-    measured = int(len(batches) * MEASURED_SHARE)
-    sampled = set(range(len(batches) - measured, len(batches), max(measured // PEER_SAMPLES, 1)))
-    items, times = [], []
-    for index, batch in enumerate(batches):
-        items += batch
-        spent = cpu(lambda: wait(session.add_items(batch)))
-        if index in sampled:
-            times.append(
-                spent + cpu(lambda: trim(CallModelData(ModelInputData(items, None), agent, None)))
-            )
-    session.close()
-    return statistics.mean(times)
+    items = []
+
+    def trimming():
+        return cpu(lambda: trim(CallModelData(ModelInputData(items, None), agent, None)))
+
+    with closing(session):
+        for index, batch in enumerate(batches):
+            items += batch
+            storing = cpu(lambda: wait(session.add_items(batch)))
+            yield storing + trimming() if index in sampled else None
 
 
-def our_reopening(path):
+def steps_in_turns(history, format, our_path, peer_path):
+    """Return both sides' times. They take turns, since a machine's speed drifts."""
+    ours, theirs = arrivals(history, format), arrivals(history, "responses")
+    first = len(ours) - int(len(ours) * MEASURED_SHARE)
+    sampled = range(first, len(ours), max((len(ours) - first) // PEER_SAMPLES, 1))
+    sides = {our_steps(ours, our_path, format): [], peer_steps(theirs, peer_path, sampled): []}
+    for _ in range(0, len(ours) + 1, STEPS_PER_TURN):
+        for steps, times in sides.items():
+            times += islice(steps, STEPS_PER_TURN)
+    return [[spent for spent in times[first:] if spent] for times in sides.values()]
+
+
+def reopenings(our_path, peer_path):
     """Imports and the price table are paid first, for both sides."""
-    setup = f"import numpy\nfrom ctxfold import Context\nContext(':memory:', model={MODEL!r})"
-    work = (
-        f"c = Context({str(path)!r}, model={MODEL!r})\n"
-        "c.prepare([*c.history(), {'role': 'user', 'content': f'Go on {time.time()}'}])"
+    yield (
+        f"import numpy\nfrom ctxfold import Context\nContext(':memory:', model={MODEL!r})",
+        f"c = Context({str(our_path)!r}, model={MODEL!r})\n"
+        "c.prepare([*c.history(), {'role': 'user', 'content': f'Go on {time.time()}'}])",
     )
-    return in_new_process(setup, work)
-
-
-def peer_reopening(path):
-    setup = (
+    yield (
         "import asyncio\nfrom agents import Agent, SQLiteSession\n"
         "from agents.extensions.tool_output_trimmer import ToolOutputTrimmer\n"
-        "from agents.run_config import CallModelData, ModelInputData"
+        "from agents.run_config import CallModelData, ModelInputData",
+        f"items = asyncio.run(SQLiteSession('s', {str(peer_path)!r}).get_items())\n"
+        "ToolOutputTrimmer()(CallModelData(ModelInputData(items, None), Agent(name='a'), None))",
     )
-    work = (
-        f"items = asyncio.run(SQLiteSession('s', {str(path)!r}).get_items())\n"
-        "ToolOutputTrimmer()(CallModelData(ModelInputData(items, None), Agent(name='a'), None))"
-    )
-    return in_new_process(setup, work)
 
 
 def memory_share(history):
@@ -119,51 +134,44 @@ def row(name, ours, peer=None):
     print(f"{name:52}{ours:10.2f}{beside}", flush=True)
 
 
-def beside_peer(name, history, formats=("openai",)):
-    with tempfile.TemporaryDirectory() as folder:
-        peer_path, paths = Path(folder, "peer.db"), {f: Path(folder, f"{f}.db") for f in formats}
-        peer = peer_steps(arrivals(history, "responses"), peer_path)
-        for format, path in paths.items():
-            row(
-                f"{name}: a step, {format}",
-                our_steps(arrivals(history, format), path, format),
-                peer,
-            )
-        row(
-            f"{name}: MB on disk",
-            *(path.stat().st_size / 1e6 for path in (paths["openai"], peer_path)),
-        )
-        row(f"{name}: reopening", our_reopening(paths["openai"]), peer_reopening(peer_path))
+def beside_peer(name, histories, formats=("openai",)):
+    for format in formats:
+        with tempfile.TemporaryDirectory() as folder:
+            ours, peer = [], []
+            for number, history in enumerate(histories):
+                paths = Path(folder, f"ours{number}.db"), Path(folder, f"peer{number}.db")
+                our_times, peer_times = steps_in_turns(history, format, *paths)
+                ours, peer = ours + our_times, peer + peer_times
+            row(f"{name}: a step, {format}", statistics.mean(ours), statistics.mean(peer))
+            if format == "openai":
+                row(f"{name}: MB on disk", *(path.stat().st_size / 1e6 for path in paths))
+                row(f"{name}: reopening", *in_new_processes(*reopenings(*paths)))
 
 
 def peer_table(options):
     print(f"{'':52}{'ctxfold':>10}{'peer':>10}{'ratio':>8}")
-    our_steps(arrivals(generate(400, seed=1), "openai"), ":memory:")  # pays for lazy imports
+    list(our_steps(arrivals(generate(400, seed=1), "openai"), ":memory:"))  # pays for lazy imports
     for size in options.sizes:
-        beside_peer(
-            f"{size} messages", generate(size, options.seed), ("openai", "anthropic", "responses")
-        )
-    for path in (
-        sorted(options.recorded.glob("*.json.gz"), key=os.path.getsize)[-3:]
-        if options.recorded
-        else ()
-    ):
-        beside_peer(path.name[:30], json.loads(gzip.decompress(path.read_bytes())))
-    row(
-        "import",
-        in_new_process("", "from ctxfold import Context"),
-        in_new_process("", "import agents"),
-    )
+        seeds = range(options.seed, options.seed + max(FEWEST_MESSAGES // size, 1))
+        histories = [generate(size, seed) for seed in seeds]
+        beside_peer(f"{size} messages", histories, options.formats)
+    recorded = options.recorded.glob("*.json.gz") if options.recorded else ()
+    for path in sorted(recorded, key=os.path.getsize)[-3:]:
+        beside_peer(path.name[:30], [json.loads(gzip.decompress(path.read_bytes()))])
+    row("import", *in_new_processes(("", "from ctxfold import Context"), ("", "import agents")))
+
+
+def memory_table(options):
+    list(our_steps(arrivals(generate(400, seed=1), "openai"), ":memory:"))
     for size in options.sizes[1:]:
-        row(
-            f"{size} messages: extra memory / history's", memory_share(generate(size, options.seed))
-        )
+        share = memory_share(generate(size, options.seed))
+        row(f"{size} messages: extra memory / history's", share)
 
 
 def operations(history, folder):
     """Yield the name and the time of everything else that users call."""
     store, run = Path(folder, "s.db"), Path(folder, "run.json")
-    our_steps(arrivals(history, "openai"), store)
+    list(our_steps(arrivals(history, "openai"), store))
     run.write_text(json.dumps(history))
     with Context(store, model=MODEL) as context:
         context.prepare(history)
@@ -209,10 +217,11 @@ def operations_table(options):
 
 
 def main():
-    tables = {"peer": peer_table, "operations": operations_table}
+    tables = {"peer": peer_table, "memory": memory_table, "operations": operations_table}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("table", nargs="?", choices=tables)
     parser.add_argument("--sizes", type=int, nargs="+", default=[200, 2_000, 20_000])
+    parser.add_argument("--formats", nargs="+", default=["openai", "anthropic", "responses"])
     parser.add_argument("--seed", type=int, default=2027)
     parser.add_argument("--recorded", type=Path, help="a folder of chat message lists, *.json.gz")
     options = parser.parse_args()

@@ -108,7 +108,6 @@ class Path:
         if state is not live:
             self.surface, self.plan, self._checkpoint = state.surface, state.plan, None
             del self.surface.transcript[state.items :]
-            self.revision += 1
         self._build(state.messages, pending)
         self._built = self._agreed = len(self.nodes)
         self._plans_seen = len(session.plans)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -99,7 +99,7 @@ class Preparation:
                 "ctxfold cannot shorten those."
             )
         can_summarize = bool(options.summarize) and not path.is_sliding
-        return replace(terms, refused=self.refused, can_summarize=can_summarize)
+        return terms._replace(refused=self.refused, can_summarize=can_summarize)
 
     def _is_retry(self, terms: Terms) -> bool:
         """Tell whether this very request was prepared last, and can be sent again as it was."""

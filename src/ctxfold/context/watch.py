@@ -9,31 +9,33 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from operator import is_
 from typing import Any
 
-_STRETCH = 64
-_MOST_NEW_STRETCHES = 16
+_STRETCH = 128
+_MOST_NEW_STRETCHES = 8
 """In one step, so that opening a long history is not made slower."""
+_BOUNDARY = (object(),)
+"""Stands between containers, or a value could move from one to the next unseen."""
 
 
 class _Stretch:
-    __slots__ = ("_contents", "_dicts", "_holders", "_messages", "_sized")
+    __slots__ = ("_dicts", "_holders", "_keys", "_messages", "_values")
 
     def __init__(self, messages: Sequence[Any]) -> None:
-        self._messages, self._holders = messages, tuple(_holders(messages))
-        self._dicts = [holder for holder in self._holders if isinstance(holder, dict)]
-        self._sized = [holder for holder in self._holders if isinstance(holder, dict | list)]
-        self._contents = self._read()
+        holders = list(_holders(messages))
+        self._messages = messages
+        self._holders = tuple(chain.from_iterable(zip(holders, repeat(_BOUNDARY))))
+        self._dicts = [holder for holder in holders if isinstance(holder, dict)]
+        self._values, self._keys = self._read()
 
     def is_intact(self, messages: Sequence[Any]) -> bool:
-        return _are_same(self._messages, messages) and self._read() == self._contents
+        return self._messages == messages and self._read() == (self._values, self._keys)
 
-    def _read(self) -> tuple[list[Any], ...]:
+    def _read(self) -> tuple[list[Any], list[Any]]:
         # The values come first: that one call brings the containers into the processor's cache.
-        values = gc.get_referents(*self._holders)
-        return values, list(chain.from_iterable(self._dicts)), list(map(len, self._sized))
+        return gc.get_referents(*self._holders), list(chain.from_iterable(self._dicts))
 
 
 class Watch:

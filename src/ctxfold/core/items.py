@@ -100,7 +100,7 @@ class Item:
         """Tell whether it only calls our tools, or answers such a call."""
         if self.answers:
             return self.answers.name in OWN_TOOLS
-        return bool(self.calls) and all(call.name in OWN_TOOLS for call in self.calls)
+        return bool(self.calls) and OWN_TOOLS.issuperset([call.name for call in self.calls])
 
     @property
     def unmasked(self) -> Item:
@@ -144,6 +144,17 @@ class Unit:
         answered = {id(item.answers) for item in self.items}
         made = (call for item in self.items if not item.dropped for call in item.calls)
         return [call for call in made if id(call) not in answered]
+
+    def open_call(self, call_id: str) -> Call | None:
+        """Return the first of those calls that has this id."""
+        answered = None
+        for item in self.items:
+            for call in item.calls:
+                if call.id == call_id and not item.dropped:
+                    answered = answered or [id(other.answers) for other in self.items]
+                    if id(call) not in answered:
+                        return call
+        return None
 
     def with_items(self, items: tuple[Item, ...]) -> Unit:
         tokens = sum([item.tokens for item in items if not item.dropped])

@@ -29,11 +29,10 @@ def _answer(units: list[Unit], result: Item) -> bool:
             break
         if unit.role != "assistant":
             continue
-        for call in unit.unanswered():
-            if call.id == result.call_id:
-                result.answers = call
-                _merge(units, position, result)
-                return True
+        if call := unit.open_call(result.call_id):
+            result.answers = call
+            _merge(units, position, result)
+            return True
         # Only replies that came back to back can still be waiting for this result.
         if position == 0 or units[position - 1].items[-1].role != "assistant":
             break

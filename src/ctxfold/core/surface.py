@@ -8,8 +8,8 @@ Units stay in transcript order, so a message number finds its unit by bisection.
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections import Counter
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from dataclasses import dataclass, field
 from operator import attrgetter
 
 from ctxfold.core.edits import Append, Edit, Mask, Note, Remember, Replace, Restore
@@ -20,7 +20,7 @@ from ctxfold.core.refs import parse_span
 _NUMBER = attrgetter("number")
 
 
-@dataclass(slots=True)
+@dataclass
 class Account:
     """Tokens of conversation sent so far under an ideal prefix cache, with and without edits."""
 
@@ -47,7 +47,7 @@ class Surface:
     """Every note ever made, visible or not."""
     hidden_by: dict[str, str] = field(default_factory=dict)
     """For a note that left: the note that covers it, or "" if it was restored."""
-    issued: Counter[str] = field(default_factory=Counter)
+    issued: dict[str, int] = field(default_factory=lambda: defaultdict(int))
     """The highest number given to a ref, by its first letter."""
     latest: dict[str, int] = field(default_factory=dict)
     """The newest message number of each role, `source:` and `tool:`."""
@@ -56,22 +56,26 @@ class Surface:
     lowest_since_nudge: int = 0
     """The smallest request since the last nudge."""
     memory: dict[str, str] = field(default_factory=dict)
-    saved: Counter[str] = field(default_factory=Counter)
+    saved: dict[str, int] = field(default_factory=lambda: defaultdict(int))
     """Tokens taken out of the request by cause, net of the text put in their place."""
     disturbed: list[tuple[int, int]] = field(default_factory=list)
     """Disjoint ranges of messages that had been written when something before them changed."""
 
     def copy(self) -> Surface:
         """Return a surface whose edits leave this one alone. The transcript is shared."""
-        return replace(
-            self,
+        return Surface(
+            transcript=self.transcript,
             units=self.units.copy(),
-            account=replace(self.account),
+            tokens=self.tokens,
+            steps=self.steps,
+            cached=self.cached,
+            account=Account(**vars(self.account)),
             notes=self.notes.copy(),
             hidden_by=self.hidden_by.copy(),
             issued=self.issued.copy(),
             latest=self.latest.copy(),
             latest_note=self.latest_note.copy(),
+            lowest_since_nudge=self.lowest_since_nudge,
             memory=self.memory.copy(),
             saved=self.saved.copy(),
             disturbed=self.disturbed.copy(),

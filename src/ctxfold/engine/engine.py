@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from dataclasses import replace
 
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Mask
@@ -58,7 +57,7 @@ class Engine:
         draft = Draft(surface)
         if self.strategy == "off":
             return draft
-        terms = replace(terms, own_overhead=self.own_overhead)
+        terms = terms._replace(own_overhead=self.own_overhead)
         prunes = self.strategy in ("auto", "dcp")
         requested = take_request(draft)
         if prunes:

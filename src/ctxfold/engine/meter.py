@@ -11,6 +11,7 @@ from ctxfold.core.settings import Budget
 from ctxfold.core.usage import Usage
 
 Purpose = Literal["request", "summary"]
+_UNLIMITED = Budget()
 
 
 class Charge(NamedTuple):
@@ -46,6 +47,8 @@ class Meter:
 
     def require(self, budget: Budget, charge: Charge) -> None:
         """Raise if one more call of this size would pass the run's budget."""
+        if budget == _UNLIMITED:
+            return
         total = Totals()
         total.add(charge)
         parts = (self.billed, self.estimated, total)

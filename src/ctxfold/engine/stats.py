@@ -25,7 +25,7 @@ def surface_stats(surface: Surface, own_overhead: int) -> Json:
             "saved_by_cause": saved,
             "own_overhead": overhead,
             "net_saved": sum(saved.values()) - overhead,
-            "saved_by_host": surface.saved["host"],
+            "saved_by_host": surface.saved.get("host", 0),
         },
         "blocks": block_states(surface),
         "recalls": sum(bool(i.answers and i.answers.name == "recall") for i in exchanges),

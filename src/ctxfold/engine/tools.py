@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ctxfold.core import limits
 from ctxfold.core.draft import Draft
@@ -65,7 +65,7 @@ class ToolRun:
         surface, ref = self.draft.surface, _text(arguments, "ref").strip()
         whole, offset = recall.recall(surface, ref), _offset(arguments)
         # A page must fit beside the user's messages, or one of the two would have to be cut.
-        terms = replace(self.terms, room=min(self.terms.room, 2 * free_room(surface, self.terms)))
+        terms = self.terms._replace(room=min(self.terms.room, 2 * free_room(surface, self.terms)))
         text = recall.page(whole, offset, terms, f"recall {ref}")
         items = recall.originals(surface, ref)
         if len(items) == 1 and items[0].opaque_tokens and text == whole[offset:]:

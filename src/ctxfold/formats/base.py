@@ -64,13 +64,12 @@ class Format(ABC):
 
     def cache_mark(self, message: Json) -> Any:
         """Return the message's `cache_control`, wherever in it that stands, or None."""
-        content = message.get("content")
-        for holder in (message, *(content if isinstance(content, list) else ())):
-            if isinstance(holder, dict) and holder.get("cache_control"):
-                return holder["cache_control"]
-            nested = holder is not message and isinstance(holder, dict) and "content" in holder
-            if nested and (mark := self.cache_mark(holder)):
-                return mark
+        if mark := message.get("cache_control"):
+            return mark
+        if isinstance(content := message.get("content"), list):
+            for part in content:
+                if isinstance(part, dict) and (mark := self.cache_mark(part)):
+                    return mark
         return None
 
     def marked_note(self, text: str, mark: Any) -> Json:

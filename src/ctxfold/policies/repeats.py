@@ -18,7 +18,7 @@ from ctxfold.core.refs import parse_span
 from ctxfold.core.surface import Surface
 from ctxfold.policies.calls import gist, tool_name
 from ctxfold.policies.lines import repeated_lines
-from ctxfold.policies.sources import Source, Sources, Text
+from ctxfold.policies.sources import Source, Sources, Text, split
 
 _POINTER = re.compile(
     rf"^{re.escape(MARK)} (?P<what>the same|\d{{1,9}} more lines) as .*"
@@ -27,6 +27,8 @@ _POINTER = re.compile(
 )
 _OTHER_CUT = re.compile(rf"{re.escape(MARK)} (?!\d{{1,9}} more lines )")
 _FEWEST_CHARACTERS = 130
+_LONGEST_SHARE = 0.95
+"""Of the original. A smaller gain is not worth a gap, nor a second copy to hold and to store."""
 _LINES_PER_POINTER = 8
 """Beyond the first, so that a result is never riddled with small gaps."""
 
@@ -61,7 +63,7 @@ class Repeats:
         if not (gaps := _legible(list(self._gaps(text)))):
             return None
         shorter = "\n".join(_with_pointers(text.lines, gaps, item, step))
-        return shorter if len(shorter) < len(item.text) else None
+        return shorter if len(shorter) < _LONGEST_SHARE * len(item.text) else None
 
     def mend(self, draft: Draft, *, whole_from: int) -> None:
         """Correct each pointer whose source has left the surface.
@@ -81,11 +83,12 @@ class Repeats:
                     draft.apply(Mask(item.ref, text, "repeat"))
 
     def _gaps(self, text: Text) -> Iterator[_Gap]:
-        done = 0
+        done, lines_of = 0, dict[str, list[str]]()
         for row in self._sources.known_rows(text):
-            if row < done or not (places := self._sources.find(text, row)):
+            if row < done or not (places := self._sources.find(text, row, _FEWEST_CHARACTERS)):
                 continue
-            counts = [repeated_lines(text.lines, row, old.text.lines, at) for old, at in places]
+            lines_of |= {old.text: split(old.text) for old, _ in places if old.text not in lines_of}
+            counts = [repeated_lines(text.lines, row, lines_of[old.text], at) for old, at in places]
             start, end = row + 1, row + max(counts)
             if sum(map(len, text.lines[start:end])) >= _FEWEST_CHARACTERS:
                 yield _Gap(start, end, places[counts.index(max(counts))][0])

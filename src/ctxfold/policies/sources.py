@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from array import array
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, compress, count, pairwise, repeat
-from operator import attrgetter, or_
+from operator import attrgetter, is_not, or_
 from typing import NamedTuple
 
 from ctxfold.core.items import Call, Item, Unit
@@ -21,21 +22,31 @@ _LONG_TEXT = 60
 _SHORTEST_SOURCE = 160
 _SHORTEST_ANCHOR = 4
 _BEFORE_TEXT = f"{MARGIN}0123456789→:|"
+_MEANING = attrgetter("number", "role", "text", "calls", "answers", "continues", "dropped")
 
 
-class Text:
-    """Lines, and a hash of each two in a row that ignores numbers, signs and indentation."""
+Pairs = Sequence[int]
+"""A hash of each two lines in a row, which ignores numbers, signs and indentation."""
 
-    __slots__ = ("lines", "pairs")
 
-    def __init__(self, text: str) -> None:
-        self.lines = text.split("\n", _MOST_LINES)
-        bare = map(str.lstrip, self.lines[:_MOST_LINES], repeat(_BEFORE_TEXT))
-        self.pairs = list(map(hash, pairwise(bare)))
+def split(text: str) -> list[str]:
+    return text.split("\n", _MOST_LINES)
+
+
+def _pairs(lines: list[str]) -> Pairs:
+    bare = map(str.lstrip, lines[:_MOST_LINES], repeat(_BEFORE_TEXT))
+    return array("q", list(map(hash, pairwise(bare))))
+
+
+class Text(NamedTuple):
+    lines: list[str]
+    pairs: Pairs
 
 
 class Source(NamedTuple):
-    text: Text
+    text: str
+    """Its lines are not kept apart, since they would take three times its memory."""
+    pairs: Pairs
     item: Item
     call: Call | None
     """If the text is one of its arguments."""
@@ -63,9 +74,9 @@ class _Index:
 
     def add(self, source: Source) -> None:
         self._sources.append(source)
-        lines = self.lines[len(source.text.lines) >= _LONG_TEXT]
-        lines.update(zip(source.text.pairs, count(self._starts[-1])))
-        self._starts.append(self._starts[-1] + len(source.text.lines))
+        lines = self.lines[len(source.pairs) + 1 >= _LONG_TEXT]
+        lines.update(zip(source.pairs, count(self._starts[-1])))
+        self._starts.append(self._starts[-1] + len(source.pairs))
 
     def place(self, line: int) -> tuple[Source, int]:
         position = bisect_right(self._starts, line) - 1
@@ -78,16 +89,16 @@ class Sources:
     def __init__(self) -> None:
         self._index = _Index(0)
         self._horizon = 0
-        self._texts: dict[str, Text] = {}
+        self._pairs: dict[str, Pairs] = {}
 
     def look_before(self, surface: Surface, number: int) -> int:
         """Index what is visible before a message, and return the step that it belongs to."""
-        self._horizon, known = max(number - _REACH, 0), self._texts
+        self._horizon, known = max(number - _REACH, 0), self._pairs
         if not self._horizon - _REACH < self._index.after <= self._horizon:
-            self._index, self._texts = _Index(self._horizon), {}
+            self._index, self._pairs = _Index(self._horizon), {}
         units, items = _visible(surface, self._index.after, number)
-        if items[: len(self._index.items)] != self._index.items:
-            self._index, self._texts = _Index(self._horizon), {}
+        if not _begins_with(items, self._index.items):
+            self._index, self._pairs = _Index(self._horizon), {}
             units, items = _visible(surface, self._horizon, number)
         new = set(items[len(self._index.items) :])
         for unit in _units_holding(units, new):
@@ -97,30 +108,35 @@ class Sources:
         self._index.items = items
         return units[-1].step if units else 0
 
-    def read(self, text: str) -> Text:
-        """Split a text, and remember that until the index is next rebuilt."""
-        if (known := self._texts.get(text)) is None:
-            known = self._texts[text] = Text(text)
-        return known
-
     def equal_result(self, text: str) -> Item | None:
         item, number = self._index.results.get(text, (None, 0))
         return item if number > self._horizon else None
+
+    def read(self, text: str) -> Text:
+        """Split a new text. Its pairs are remembered for when it becomes a source."""
+        lines = split(text)
+        self._pairs[text] = pairs = _pairs(lines)
+        return Text(lines, pairs)
 
     def known_rows(self, text: Text) -> Iterator[int]:
         """Yield each row that `find` might place."""
         short, long = (map(lines.__contains__, text.pairs) for lines in self._index.lines)
         return compress(count(), map(or_, short, long))
 
-    def find(self, text: Text, row: int) -> list[tuple[Source, int]]:
-        """Return the newest places of this line and the next, unless the line says too little."""
+    def find(self, text: Text, row: int, characters: int) -> list[tuple[Source, int]]:
+        """Return the newest places of a line, where so many characters after it may match too."""
         if len(text.lines[row].lstrip(_BEFORE_TEXT)) < _SHORTEST_ANCHOR:
             return []
-        index, pair = self._index, text.pairs[row]
-        places = [index.place(lines[pair]) for lines in index.lines if pair in lines]
-        return [(source, at) for source, at in places if source.number > self._horizon]
+        index, pair, following = self._index, text.pairs[row], text.pairs[row + 1 : row + 2]
+        is_long = len(text.lines[row + 1]) >= characters
+        return [
+            (source, at)
+            for source, at in [index.place(lines[pair]) for lines in index.lines if pair in lines]
+            if source.number > self._horizon
+            and (is_long or source.pairs[at + 1 : at + 2] == following)
+        ]
 
-    def _add(self, unit: Unit, item: Item, known: dict[str, Text]) -> None:
+    def _add(self, unit: Unit, item: Item, known: dict[str, Pairs]) -> None:
         if item.answers and not item.original:
             self._index.results[item.text] = item, unit.number
         texts: list[tuple[Call | None, str]] = [(None, item.text)]
@@ -130,8 +146,8 @@ class Sources:
         ref = unit.ref if unit.note else item.ref
         for origin, whole in texts:
             if len(whole) >= _SHORTEST_SOURCE and "\n" in whole:
-                text = self._texts[whole] = known.get(whole) or Text(whole)
-                self._index.add(Source(text, item, origin, ref, unit.step, unit.number))
+                pairs = self._pairs[whole] = known.get(whole) or _pairs(split(whole))
+                self._index.add(Source(whole, pairs, item, origin, ref, unit.step, unit.number))
 
 
 def _visible(surface: Surface, after: int, before: int) -> tuple[list[Unit], list[Item]]:
@@ -142,6 +158,16 @@ def _visible(surface: Surface, after: int, before: int) -> tuple[list[Unit], lis
     while items and items[-1].number >= before:
         items.pop()
     return units, items
+
+
+def _begins_with(items: list[Item], start: list[Item]) -> bool:
+    """An edit is made on a draft and again when it is committed, which gives equal items twice."""
+    if items[: len(start)] == start:
+        return True
+    differing = compress(zip(items, start, strict=False), map(is_not, items, start))
+    return len(items) >= len(start) and all(
+        new.role != "note" and _MEANING(new) == _MEANING(old) for new, old in differing
+    )
 
 
 def _units_holding(units: list[Unit], items: set[Item]) -> list[Unit]:

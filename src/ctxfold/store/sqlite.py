@@ -85,6 +85,8 @@ class SQLite(Database):
         self.require_known_format(version)
         self.execute("PRAGMA synchronous = FULL")
         self.execute("PRAGMA secure_delete = FAST")
+        # A short log is soon written over, and syncing that costs half as much as growing a file.
+        self.execute("PRAGMA wal_autocheckpoint = 128")
         if owner != _APPLICATION_ID:
             try:
                 self._start_write_ahead_log()

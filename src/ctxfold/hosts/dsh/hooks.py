@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Append, Remember
 from ctxfold.core.errors import ContextError
@@ -53,7 +51,7 @@ class Hooks:
         gauge, before = self._mirror.traffic.gauge, self._mirror.surface.tokens
         if not read_overflow(params["failure"]) or gauge.refusals > MOST_REFUSALS:
             return False
-        terms = replace(self.conversation.terms(), refused=True)
+        terms = self.conversation.terms()._replace(refused=True)
         yield from self._edit(terms, at_end=False)
         return self._mirror.surface.tokens < before and not self._is_over_budget(terms)
 

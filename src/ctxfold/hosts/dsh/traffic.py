@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from ctxfold.core.items import Json
 from ctxfold.core.overflow import read_overflow
@@ -45,8 +45,7 @@ class Traffic:
         # Hiding everything would not make room for a message that is too long by itself.
         incoming = incoming if incoming < terms.room // 2 else 0
         window = terms.room + overhead if self.setup.beside_native else terms.window
-        return replace(
-            terms,
+        return terms._replace(
             window=window,
             room=terms.room - incoming,
             overhead=overhead + incoming,
