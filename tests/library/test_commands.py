@@ -103,7 +103,7 @@ def test_delete_erases_the_bytes_even_while_the_store_is_open_elsewhere(tmp_path
         with open_context(store=file, session="confidential") as context:
             context.save([CHAT.user(secret)])
         kept.save(HISTORY)
-        body = database.read("confidential", 1)[0].body
+        [(_, _, body)] = database.read("confidential", 1, 1)
         assert traces() > 50
         sessions("delete", file, "confidential", "--yes")
         assert traces() == 0

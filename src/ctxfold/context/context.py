@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self, get_args
 
 from ctxfold.context import drivers
+from ctxfold.context.bulk import in_bulk
 from ctxfold.context.conversation import Conversation
 from ctxfold.context.editing import Editor
 from ctxfold.context.options import Options
@@ -181,7 +182,7 @@ class Context:
 
     def history(self) -> list[Any]:
         """Return the history that was last stored, whole, as plain dicts."""
-        with self._conversation.lock:
+        with self._conversation.lock, in_bulk():
             self._conversation.catch_up()
             self._conversation.path.lend()
             return [clone(message) for message in self._conversation.session.history()]

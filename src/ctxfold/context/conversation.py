@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from ctxfold.context.path import Path
 from ctxfold.context.rendering import Renderer
 from ctxfold.context.session import Event, Session
+from ctxfold.context.snapshots import Snapshot
 from ctxfold.core.errors import invalid
 from ctxfold.core.items import Json
 from ctxfold.core.profile import Profile
@@ -27,7 +28,7 @@ class Conversation:
         self.lock = threading.RLock()
         """Held by whoever uses this object, but never while the user's code runs."""
         self.session = Session(SessionLog(database, name))
-        self._view: tuple[Path, Renderer] | None = None
+        self._open: tuple[Path, Renderer] | None = None
         self.catch_up()
 
     @property
@@ -42,7 +43,7 @@ class Conversation:
         """Read what other writers have added."""
         current = self.session.log.is_current()
         if current is None:
-            self.session, self._view = Session(SessionLog(self.database, self._name)), None
+            self.session, self._open = Session(SessionLog(self.database, self._name)), None
         if not current:
             self.session.catch_up()
         if (held := self.session.setup.get("format", self._format.name)) != self._format.name:
@@ -58,8 +59,8 @@ class Conversation:
             path.tip != session.tip
             and path.nodes == session.lineage(session.tip)[: len(path.nodes)]
         ):
-            self._view = None
-        self.path.refresh()
+            self._open = None
+        self.path.view.refresh()
         return self.path
 
     def follow(self, history: Sequence[Any]) -> list[Event]:
@@ -67,15 +68,15 @@ class Conversation:
         self.catch_up()
         return self.path.follow(history)
 
-    def commit(self, events: list[Event]) -> None:
+    def commit(self, events: list[Event], snapshot: Snapshot | None = None) -> None:
         if events and self.session.setup != self._setup:
             events = [["setup", self._setup], *events]
-        self.session.commit(events)
+        self.session.commit(events, snapshot)
 
     def forget(self) -> None:
         """Drop a path that may be ahead of the store. The next use reads it again."""
-        if self._view and self.path.nodes and self.path.tip not in self.session.messages:
-            self._view = None
+        if self._open and self.path.nodes and self.path.tip not in self.session.messages:
+            self._open = None
 
     def retrying(self, write: Callable[[], T]) -> T:
         """Run `write`, which reads and then commits, until no other writer gets in between."""
@@ -107,14 +108,14 @@ class Conversation:
     @contextmanager
     def set_aside(self) -> Iterator[None]:
         """Keep the path from other users of this object while a step waits for a model."""
-        view, self._view = self._opened(), None
+        held, self._open = self._opened(), None
         try:
             yield
         finally:
-            self._view = view if view[0].session is self.session else None
+            self._open = held if held[0].session is self.session else None
 
     def _opened(self) -> tuple[Path, Renderer]:
-        if self._view is None:
+        if self._open is None:
             path = Path(self.session, self._format)
-            self._view = path, Renderer(path, self._setup["profile"]["binds_reasoning"])
-        return self._view
+            self._open = path, Renderer(path, self._setup["profile"]["binds_reasoning"])
+        return self._open

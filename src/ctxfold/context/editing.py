@@ -29,10 +29,10 @@ class Editor:
 
         def attempt() -> T:
             if history is None:
-                return look(conversation.current().surface)
+                return look(conversation.current().view.surface)
             events = conversation.follow(history)
             conversation.commit([event for event in events if event[0] != "tip"])
-            return look(conversation.path.refresh())
+            return look(conversation.path.view.refresh())
 
         with conversation.lock:
             try:
@@ -45,7 +45,7 @@ class Editor:
 
         def write(surface: Surface) -> tuple[T, Draft]:
             result, draft = act(surface, self._terms())
-            conversation.commit(conversation.path.plan_events(draft))
+            conversation.commit(conversation.path.view.plan_events(draft))
             return result, draft
 
         result, draft = self.read(write, history)

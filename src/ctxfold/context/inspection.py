@@ -56,7 +56,7 @@ def load(database: Database, name: str) -> Session:
 def surface_of(session: Session) -> Surface:
     if (format := FORMATS.get(session.setup["format"])) is None:
         raise invalid(f"This session has the custom format {session.setup['format']!r}; export it.")
-    return Path(session, format).refresh()
+    return Path(session, format).view.refresh()
 
 
 def stats_of(session: Session) -> Json:

@@ -71,13 +71,12 @@ class Preparation:
             self._session, self._history_saved = conversation.session, False
         if self._history_saved:  # a message saved since then must stay the newest
             self._unsaved = [event for event in self._unsaved if event[0] != "tip"]
-        path = conversation.path
-        path.refresh()
-        plan, terms = path.plan, self._terms()
-        draft = Draft(path.surface) if self._is_retry(terms) else (yield from self._step(terms))
+        view = conversation.path.view
+        surface, plan, terms = view.refresh(), view.plan, self._terms()
+        draft = Draft(surface) if self._is_retry(terms) else (yield from self._step(terms))
         if self._transition:
             conversation.catch_up()
-            if conversation.path is not path or (path.refresh() and path.plan != plan):
+            if conversation.path.view is not view or (view.refresh() and view.plan != plan):
                 raise Conflict
         request = self._commit(draft, terms)
         yield from self._after_transition()
@@ -106,13 +105,13 @@ class Preparation:
         path, last = self.conversation.path, self.conversation.session.last_request
         return (
             last is not None
-            and (last.tip, last.plan) == (path.tip, path.plan)
-            and path.surface.tokens <= terms.room
-            and not (terms.refused or terms.cache_expired or NEW_WINDOW in path.surface.memory)
+            and (last.tip, last.plan) == (path.tip, path.view.plan)
+            and path.view.surface.tokens <= terms.room
+            and not (terms.refused or terms.cache_expired or NEW_WINDOW in path.view.surface.memory)
         )
 
     def _step(self, terms: Terms) -> Work[Draft]:
-        steps = self.options.engine.step(self.conversation.path.surface, terms)
+        steps = self.options.engine.step(self.conversation.path.view.surface, terms)
         outcome: Any = None
         try:
             while True:
@@ -172,8 +171,8 @@ class Preparation:
     def _commit(self, draft: Draft, terms: Terms) -> Request:
         conversation, surface = self.conversation, draft.surface
         path, session = conversation.path, conversation.session
-        events = path.plan_events(draft)
-        plan = len(session.plans) + len(events) - 1 if events else path.plan
+        events = path.view.plan_events(draft)
+        plan = len(session.plans) + len(events) - 1 if events else path.view.plan
         if self._transition:
             events.append(["outcome", self._transition[0], self._outcome(draft), False])
         tokens = terms.overhead + surface.tokens
@@ -185,9 +184,9 @@ class Preparation:
             self._unsaved = []
             raise
         events.append(["request", sent, path.tip, plan, terms.overhead, self.prompt.max_output])
-        conversation.commit(self._unsaved + events)
+        conversation.commit(self._unsaved + events, path.view.snapshot_if_due())
         self._unsaved = []
-        path.refresh()
+        path.view.refresh()
         if self.options.engine.strategy == "off":
             messages, repairs = list(self.prompt.history), tuple[str, ...]()
         else:

@@ -21,7 +21,7 @@ class Renderer:
     """Keeps the last rendering, and redoes it only from the first unit that has changed."""
 
     def __init__(self, path: Path, binds_reasoning: bool) -> None:
-        self._path, self._binds_reasoning = path, binds_reasoning
+        self._path, self._view, self._binds_reasoning = path, path.view, binds_reasoning
         self._revision = path.revision
         self._units: list[Unit] = []
         self._pieces: list[Piece] = []
@@ -31,7 +31,7 @@ class Renderer:
 
     def request(self, history: Sequence[Any]) -> tuple[list[Any], tuple[str, ...]]:
         """Return the messages to send, and the repairs that they needed."""
-        units = self._path.surface.units
+        units = self._view.surface.units
         changed = compress(count(), map(is_not, self._units, units))
         same = next(changed, min(len(units), len(self._units)))
         if self._revision != self._path.revision:
@@ -52,7 +52,7 @@ class Renderer:
 
     def excerpt(self, units: Sequence[Unit], history: Sequence[Any]) -> list[Any]:
         """Render some units for a summary request."""
-        intact = not any(map(is_not, units, self._path.surface.units))
+        intact = not any(map(is_not, units, self._view.surface.units))
         pieces = [piece for group in _groups(units) for piece in self._render(group, [], intact)]
         return self._natives(pieces, history)
 
@@ -84,12 +84,11 @@ class Renderer:
         path, text = self._path, unit.items[0].text
         if not text:
             return []
-        if path.marked and unit.covers and unit.last >= unit.number:
-            first, last = (path.surface.transcript[n - 1].origin for n in (unit.number, unit.last))
-            shared = any(
-                i.origin == last for i in path.surface.transcript[unit.last : unit.last + 1]
-            )
-            if marked := [index for index in path.marked if first <= index <= last - shared]:
+        if self._view.marked and unit.covers and unit.last >= unit.number:
+            transcript = self._view.surface.transcript
+            first, last = (transcript[n - 1].origin for n in (unit.number, unit.last))
+            shared = any(i.origin == last for i in transcript[unit.last : unit.last + 1])
+            if marked := [index for index in self._view.marked if first <= index <= last - shared]:
                 mark = path.format.cache_mark(path.messages[max(marked)])
                 return [path.format.marked_note(text, mark)]
         return [path.format.note(text)]
@@ -108,8 +107,8 @@ class Renderer:
 
     def _is_valid(self, signed: Item) -> bool:
         """Tell whether all before a reply is still as it was when the reply was written."""
-        path = self._path
-        return not (path.surface.is_disturbed(signed.number) or signed.origin in path.outdated)
+        view = self._view
+        return not (view.surface.is_disturbed(signed.number) or signed.origin in view.outdated)
 
     def _interruptions(
         self, reply: list[Item], missing: set[int], repairs: list[str]
@@ -137,7 +136,7 @@ class Renderer:
                 yield origin
 
     def _is_whole(self, parts: list[Item]) -> bool:
-        transcript, first, last = self._path.surface.transcript, parts[0], parts[-1]
+        transcript, first, last = self._view.surface.transcript, parts[0], parts[-1]
         beside = transcript[max(first.number - 2, 0) : last.number + 1]
         return sum(item.origin == first.origin for item in beside) == len(parts)
 

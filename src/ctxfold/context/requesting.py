@@ -79,7 +79,7 @@ class Requester:
     def _request(self, prompt: Prompt, *, refused: bool) -> Work[Request]:
         request = yield from Preparation(self._conversation, self._options, prompt, refused).run()
         self._prompt = prompt
-        edited = any(self._conversation.path.surface.saved.values())
+        edited = any(self._conversation.path.view.surface.saved.values())
         differs = edited and request.messages != prompt.history[: len(request.messages)]
         self._last = _Rendering(request.messages.copy(), prompt.history) if differs else None
         self._options.report(request.changes)

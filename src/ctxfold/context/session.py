@@ -7,9 +7,12 @@ process that reopens the store arrives where the one that wrote it was.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import astuple, dataclass, field
 from typing import Any, NamedTuple
 
+from ctxfold.context.bulk import in_bulk
+from ctxfold.context.snapshots import Snapshot
 from ctxfold.core.edits import Append, Edit, Mask, Note, Remember, Replace, Restore
 from ctxfold.core.items import Json
 from ctxfold.core.usage import Usage
@@ -79,17 +82,19 @@ class Session:
     gauge: Gauge = field(default_factory=Gauge)
     last_request: LastRequest | None = None
     transitions: list[Json] = field(default_factory=list)
+    snapshot: Snapshot | None = None
 
     def catch_up(self) -> None:
-        for event in self.log.unread():
-            self._absorb(event)
+        with in_bulk():
+            self._absorb(self.log.unread())
+        self.snapshot = Snapshot.decode(self.log.attachment)
 
-    def commit(self, events: list[Event]) -> None:
+    def commit(self, events: list[Event], snapshot: Snapshot | None = None) -> None:
         """Store events atomically, then absorb them. Raises `Conflict` if another writer won."""
         if events:
-            self.log.append(events)
-            for event in events:
-                self._absorb(event)
+            self.log.append(events, snapshot.encode() if snapshot else b"")
+            self._absorb(events)
+            self.snapshot = snapshot or self.snapshot
 
     def lineage(self, node: bytes) -> list[bytes]:
         """Return the nodes from the first message down to `node`."""
@@ -130,8 +135,9 @@ class Session:
             "pending_calls": pending,
         }
 
-    def _absorb(self, event: Event) -> None:
-        getattr(self, f"_on_{event[0]}")(*event[1:])
+    def _absorb(self, events: Iterable[Event]) -> None:
+        for event in events:
+            _HANDLERS[event[0]](self, *event[1:])
 
     def _on_setup(self, setup: Json) -> None:
         self.setup = setup
@@ -185,3 +191,6 @@ class Session:
 
     def _on_outcome(self, index: int, outcome: str, closed: bool) -> None:
         self.transitions[index].update(outcome=outcome, closed=closed)
+
+
+_HANDLERS = {name[4:]: method for name, method in vars(Session).items() if name.startswith("_on_")}

@@ -8,7 +8,7 @@ compared by identity and never change once they are on a surface.
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -124,8 +124,8 @@ class Unit:
     """How many replies the conversation had when it appeared, its own included."""
     tokens: int
     note: Note | None = None
-    covers: tuple[Unit, ...] = ()
-    """For a note, the units that it replaced."""
+    covers: Iterable[Unit] = ()
+    """For a note, the units that it replaced. It is false if there are none."""
 
     @property
     def role(self) -> Role:

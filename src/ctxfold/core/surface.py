@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
+from collections.abc import Iterable, MutableSequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 
@@ -17,6 +18,8 @@ from ctxfold.core.items import Item, Unit
 from ctxfold.core.pairing import attach
 from ctxfold.core.refs import parse_span
 
+Place = tuple[int, int, int]
+"""A unit's `number`, `last` and `step`."""
 _NUMBER = attrgetter("number")
 
 
@@ -35,7 +38,7 @@ class Account:
 
 @dataclass(slots=True, eq=False)
 class Surface:
-    transcript: list[Item] = field(default_factory=list)
+    transcript: MutableSequence[Item] = field(default_factory=list)
     """Every original; `transcript[6]` is `m0007`."""
     units: list[Unit] = field(default_factory=list)
     tokens: int = 0
@@ -119,6 +122,14 @@ class Surface:
         if old:
             self._disturb(old[0].last if isinstance(edit, Mask) else old[0].number - 1)
 
+    def enter(self, note: Note, place: Place, covers: Iterable[Unit]) -> Unit:
+        """Make a note known, without showing it."""
+        item = Item("note", note.text)
+        unit = Unit((item,), *place, item.tokens if note.text else 0, note, covers)
+        self.notes[note.ref] = self.latest_note[note.kind] = unit
+        self.issued[note.ref[0]] = max(self.issued[note.ref[0]], int(note.ref[1:]))
+        return unit
+
     def extent(self, edit: Replace | Mask | Append | Restore) -> tuple[int, int]:
         """Return the half-open positions of the units that an edit changes."""
         if isinstance(edit, Append):
@@ -190,14 +201,9 @@ class Surface:
     def _note_unit(self, note: Note, old: list[Unit]) -> Unit:
         end = len(self.transcript)
         first, last = (old[0].number, old[-1].last) if old else (end + 1, end)
-        item = Item("note", note.text)
-        size = item.tokens if note.text else 0
-        unit = Unit((item,), first, last, self.steps, size, note, tuple(old))
-        self.notes[note.ref] = self.latest_note[note.kind] = unit
-        self.issued[note.ref[0]] = max(self.issued[note.ref[0]], int(note.ref[1:]))
         if note.kind == "nudge":
             self.lowest_since_nudge = self.tokens
-        return unit
+        return self.enter(note, (first, last, self.steps), tuple(old))
 
     def _disturb(self, after: int) -> None:
         while self.disturbed and self.disturbed[-1][1] >= after:

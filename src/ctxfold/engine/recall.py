@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ctxfold.core import limits
 from ctxfold.core.items import Item, Unit
 from ctxfold.core.quoting import MARK, fence, one_line, quote, whole_text
@@ -28,7 +30,7 @@ def family(surface: Surface, ref: str) -> list[Unit]:
     return sorted([unit, *parts], key=lambda member: member.number)
 
 
-def originals(surface: Surface, ref: str) -> list[Item]:
+def originals(surface: Surface, ref: str) -> Sequence[Item]:
     """Return the messages behind a ref, or behind the id of a tool call."""
     ref = ref.strip()
     if ref in surface.notes:

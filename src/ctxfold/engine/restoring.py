@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Mask, Note, Remember, Restore
 from ctxfold.core.items import Item
@@ -88,7 +90,7 @@ def recompress(draft: Draft, protection: Protection, ref: str) -> str:
     return made
 
 
-def _summarise_again(draft: Draft, protection: Protection, ref: str, items: list[Item]) -> str:
+def _summarise_again(draft: Draft, protection: Protection, ref: str, items: Sequence[Item]) -> str:
     surface, old = draft.surface, draft.surface.notes[ref].note
     start, end = surface.holder(items[0].number), surface.holder(items[-1].number) + 1
     while protection.why_fixed(surface, surface.units[start]) and start + 1 < end:

@@ -34,13 +34,12 @@ class Database(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def read(self, session: str, first: int) -> list[Row]:
-        rows = self.execute(
+    def read(self, session: str, first: int, most: int) -> list[tuple[int, bytes, bytes]]:
+        return self.execute(
             "SELECT seq, digest, body FROM ctxfold_records WHERE session = ? AND seq >= ? "
-            "ORDER BY seq",
-            (session, first),
+            "ORDER BY seq LIMIT ?",
+            (session, first, most),
         )
-        return [Row(*row) for row in rows]
 
     def digests(self, session: str, first: int) -> list[bytes]:
         """Return the digests of the record `first` and of the one after it, if they exist."""

@@ -13,6 +13,9 @@ import zstandard
 from ctxfold.store.codec import pack, unpack
 from ctxfold.store.database import Database, Row
 
+_NONCE_BYTES = 6
+_ROWS_AT_ONCE = 512
+
 
 class Conflict(Exception):
     """Another writer added a record first. Read it, then try again."""
@@ -26,6 +29,8 @@ class SessionLog:
         self._seq, self._digest = 0, b""
         self.written = 0.0
         """When the last record that was read had been written, in seconds since 1970."""
+        self.attachment = b""
+        """The newest that any record had. It follows the nonce, and a reader may ignore it."""
         self._compressor = zstandard.ZstdCompressor(level=1)
 
     def is_current(self) -> bool | None:
@@ -38,18 +43,23 @@ class SessionLog:
     def unread(self) -> Iterator[Any]:
         """Yield the events of every record after the position, and move past them."""
         decompressor = zstandard.ZstdDecompressor()
-        for row in self._database.read(self._session, self._seq + 1):
-            if row.seq != self._seq + 1:
-                raise self._damage(f"record {self._seq + 1} is missing")
-            if not isinstance(row.body, bytes) or row.digest != self._seal(row.body):
-                raise self._damage(f"record {row.seq} does not match its checksum")
-            self.written, _, events = unpack(decompressor.decompress(row.body))
-            yield from events
-            self._seq, self._digest = row.seq, row.digest
+        while rows := self._database.read(self._session, self._seq + 1, _ROWS_AT_ONCE):
+            for seq, digest, body in rows:
+                if seq != self._seq + 1:
+                    raise self._damage(f"record {self._seq + 1} is missing")
+                if not isinstance(body, bytes) or digest != self._seal(body):
+                    raise self._damage(f"record {seq} does not match its checksum")
+                self.written, extra, events = unpack(decompressor.decompress(body))
+                yield from events
+                self._seq, self._digest = seq, digest
+                self.attachment = extra[_NONCE_BYTES:] or self.attachment
+            if len(rows) < _ROWS_AT_ONCE:
+                return
 
-    def append(self, events: list[Any]) -> None:
+    def append(self, events: list[Any], attachment: bytes = b"") -> None:
         # The nonce tells our row from that of another writer with the same events.
-        body = self._compressor.compress(pack([time.time(), os.urandom(6), events]))
+        extra = os.urandom(_NONCE_BYTES) + attachment
+        body = self._compressor.compress(pack([time.time(), extra, events]))
         row = Row(self._seq + 1, self._seal(body), body)
         # After a lost connection, a statement that is sent again finds its own row in place.
         if not self._database.append(self._session, row, self._digest) and (
@@ -57,6 +67,7 @@ class SessionLog:
         ):
             raise Conflict
         self._seq, self._digest = row.seq, row.digest
+        self.attachment = attachment or self.attachment
 
     def _seal(self, body: bytes) -> bytes:
         return sha256((self._digest or self._session.encode()) + body).digest()[:16]
