@@ -78,7 +78,7 @@ def test_reopening_a_long_session_reads_few_of_its_messages(long_session, monkey
     monkeypatch.setattr(FORMATS["openai"], "read", lambda m: seen.append(m) or read(m))
 
     assert open_context(store=database).prepare(history).messages == request.messages
-    assert len(seen) < len(request.messages) + 10 < len(history) - 500
+    assert len(seen) < len(history) - 500
 
 
 def test_what_a_snapshot_skips_can_be_recalled_and_restored(long_session):

@@ -51,8 +51,9 @@ class Appraisal:
         wanted = wanted[np.argsort(-self._merit[wanted], kind="stable")]
         chosen = np.sort(self._chosen[wanted[np.cumsum(self._tokens[wanted]) <= tokens]])
         sightings = horizon.sightings
-        listed = np.isin(sightings.key[chosen], strings_in(ledgers).key)
-        chosen = chosen[~listed]
+        listed = np.zeros(len(horizon.keys), bool)
+        listed[horizon.find(strings_in(ledgers).key)] = True
+        chosen = chosen[~listed[horizon.string[chosen]]]
         columns = (horizon.passage, sightings.kind, sightings.row, sightings.start, sightings.size)
         rows = zip(*(column[chosen].tolist() for column in columns), strict=True)
         return excerpts([Choice(horizon.passages[index], *rest) for index, *rest in rows])

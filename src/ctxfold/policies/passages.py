@@ -79,7 +79,10 @@ def scan(passages: Sequence[Passage]) -> None:
     counts = np.diff(ends, prepend=0)
     strings.row[:] -= np.repeat(np.cumsum(rows) - rows, counts)
     strings.start[:] -= np.repeat(np.cumsum(sizes) - sizes, counts)
-    packed, start = np.rec.fromarrays(strings, _RECORD).tobytes(), 0
+    records = np.empty(len(strings.key), _RECORD)
+    for name, column in strings._asdict().items():
+        records[name] = column
+    packed, start = records.tobytes(), 0
     stops = (ends * _RECORD.itemsize).tolist()
     for passage, length, stop in zip(passages, rows.tolist(), stops, strict=True):
         passage.rows, passage.records, start = length, packed[start:stop], stop

@@ -102,7 +102,8 @@ def _after_gutters(text: str, data: _Characters, ends: Ints) -> Ints:
     """Return where each line goes on after its path and number."""
     starts = np.concatenate([[0], ends[:-1] + 1])
     digits = np.flatnonzero(_between(data, "0", "9"))
-    rows = np.unique(np.searchsorted(ends, digits[_among(data[digits + 1], "\t:|-")]))
+    numbers = digits[_among(data[digits + 1], "\t:|-")]
+    rows = np.flatnonzero(np.bincount(np.searchsorted(ends, numbers)))
     tried = starts[rows].tolist()
     gutters = zip(map(GUTTER.match, repeat(text), tried), tried, strict=True)
     starts[rows] = [gutter.end() if gutter else start for gutter, start in gutters]
