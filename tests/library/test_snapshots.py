@@ -1,5 +1,6 @@
 """A session that is reopened from a snapshot is the one that a whole replay gives."""
 
+import gc
 from dataclasses import fields
 
 import pytest
@@ -8,11 +9,13 @@ from support.dialects import CHAT, DIALECTS, reading_session
 from support.generated_runs import Run
 
 from ctxfold.context import view
+from ctxfold.context.bulk import in_bulk
 from ctxfold.context.inspection import load
 from ctxfold.context.path import Path
 from ctxfold.context.transcript import Transcript
 from ctxfold.core.items import Item, Unit
 from ctxfold.core.surface import Surface
+from ctxfold.engine.engine import Engine
 from ctxfold.formats import FORMATS
 from ctxfold.store import open_database
 
@@ -107,3 +110,16 @@ def test_a_snapshot_of_an_unknown_layout_is_ignored(long_session):
     load(database, "default").log.append([], b"\x7f from a later version")
 
     assert open_context(store=database).prepare(history).messages == request.messages
+
+
+def test_a_context_that_is_dropped_is_freed_at_once(long_session):
+    """A server drops conversations all the time, and their text must not wait for a collection."""
+    database, history, _ = long_session
+    gc.collect()
+    with in_bulk():
+        context = open_context(store=database)
+        context.prepare([*history, CHAT.user("Go on.")]).record(None)
+        context.restore("m0005")
+        del context
+
+        assert not [left for left in gc.get_objects(0) if isinstance(left, Item | Engine)]

@@ -12,12 +12,11 @@ from typing import Any
 import click
 
 from ctxfold.context import inspection
-from ctxfold.core.errors import invalid
+from ctxfold.core.errors import Refused, invalid
 from ctxfold.core.items import Json
 from ctxfold.core.quoting import one_line, printable
 from ctxfold.engine import recall, search
 from ctxfold.engine.stats import describe_stats
-from ctxfold.policies.ranges import Refused
 from ctxfold.store import Database, open_database
 
 _store = click.argument("store")

@@ -6,6 +6,8 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_MANY = 20_000
+
 
 @contextmanager
 def in_bulk() -> Iterator[None]:
@@ -16,4 +18,6 @@ def in_bulk() -> Iterator[None]:
         yield
     finally:
         if running:
+            if gc.get_count()[0] > _MANY:
+                gc.collect(1)  # one walk now, in place of one for each young generation
             gc.enable()

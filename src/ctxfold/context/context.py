@@ -21,7 +21,6 @@ from ctxfold.context.values import clone
 from ctxfold.core import catalog
 from ctxfold.core.configuration import choice, read_settings, with_project_file
 from ctxfold.core.draft import Change, Draft
-from ctxfold.core.edits import Remember
 from ctxfold.core.errors import invalid
 from ctxfold.core.items import Call, Json
 from ctxfold.core.profile import Profile
@@ -32,7 +31,7 @@ from ctxfold.engine import guard, recall, restoring, search
 from ctxfold.engine.commands import Commands
 from ctxfold.engine.effects import Transition
 from ctxfold.engine.engine import Engine
-from ctxfold.engine.transitions import NEW_WINDOW
+from ctxfold.engine.transitions import request_window
 from ctxfold.formats import FORMATS, Format
 from ctxfold.store import Database, Location, open_database, require_session_name
 
@@ -183,9 +182,7 @@ class Context:
     def history(self) -> list[Any]:
         """Return the history that was last stored, whole, as plain dicts."""
         with self._conversation.lock, in_bulk():
-            self._conversation.catch_up()
-            self._conversation.path.lend()
-            return [clone(message) for message in self._conversation.session.history()]
+            return [clone(message) for message in self._conversation.history()]
 
     def run_tool(
         self,
@@ -238,9 +235,7 @@ class Context:
     def new_window(self) -> None:
         """Have the next `prepare` summarise, reset or fold, as the strategy would when full."""
         if self._engine.strategy not in ("off", "dcp"):
-            self._editor.change(
-                lambda draft: draft.apply(Remember(NEW_WINDOW, "asked by the caller"))
-            )
+            self._editor.change(request_window)
 
     def command(self, line: str) -> str:
         """Run a `/dcp` command such as "sweep" for a person, and return its output.

@@ -63,6 +63,14 @@ class Conversation:
         self.path.view.refresh()
         return self.path
 
+    def history(self) -> list[Json]:
+        """Return the stored history, for a caller who will share its strings."""
+        self.catch_up()
+        session, path = self.session, self.path
+        path.lend()
+        nodes = path.nodes if path.tip == session.tip else session.lineage(session.tip)
+        return [*session.system, *map(session.messages.__getitem__, nodes)]
+
     def follow(self, history: Sequence[Any]) -> list[Event]:
         """Move to `history`. Commit the events that this returns, or else `forget`."""
         self.catch_up()

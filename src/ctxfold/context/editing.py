@@ -9,10 +9,9 @@ from typing import Any, TypeVar
 from ctxfold.context.conversation import Conversation
 from ctxfold.context.options import Options
 from ctxfold.core.draft import Draft
-from ctxfold.core.errors import invalid
+from ctxfold.core.errors import Refused, invalid
 from ctxfold.core.surface import Surface
 from ctxfold.core.terms import Terms
-from ctxfold.policies.ranges import Refused
 
 T = TypeVar("T")
 History = Sequence[Any] | None

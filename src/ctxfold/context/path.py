@@ -42,7 +42,7 @@ class Path:
         """The messages that the caller gave as a whole response, which cannot be sent back."""
         self._sliding = session.sliding
         self._witnesses: list[Any] = self.messages.copy()
-        self._watch = Watch()
+        self._watch = Watch(format.mutable)
         self._shares_strings = not self.messages
 
     @property

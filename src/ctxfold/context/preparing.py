@@ -16,10 +16,10 @@ from ctxfold.context.session import Event, Session
 from ctxfold.core.draft import Draft
 from ctxfold.core.errors import ContextError
 from ctxfold.core.terms import Terms
-from ctxfold.core.usage import Usage, read_usage
+from ctxfold.core.usage import read_usage
 from ctxfold.engine.effects import Summary, SummaryCall, Transition
 from ctxfold.engine.gauge import Sent
-from ctxfold.engine.meter import Charge, Purpose
+from ctxfold.engine.meter import Purpose
 from ctxfold.engine.summaries import failure
 from ctxfold.engine.transitions import NEW_WINDOW
 from ctxfold.store import Conflict
@@ -169,16 +169,15 @@ class Preparation:
             return (yield callback)
 
     def _commit(self, draft: Draft, terms: Terms) -> Request:
-        conversation, surface = self.conversation, draft.surface
+        conversation = self.conversation
         path, session = conversation.path, conversation.session
         events = path.view.plan_events(draft)
         plan = len(session.plans) + len(events) - 1 if events else path.view.plan
         if self._transition:
             events.append(["outcome", self._transition[0], self._outcome(draft), False])
-        tokens = terms.overhead + surface.tokens
-        sent = Sent(self.options.clock(), tokens, tokens - surface.size(surface.cached))
+        sent = Sent.of(draft.surface, terms.overhead, self.options.clock())
         try:
-            events.append(self._reserve("request", tokens, self.prompt.max_output or 0))
+            events.append(self._reserve("request", sent.tokens, self.prompt.max_output or 0))
         except ContextError:
             conversation.commit(self._unsaved + events)  # a summary that was paid for is kept
             self._unsaved = []
@@ -192,7 +191,8 @@ class Preparation:
         else:
             messages, repairs = conversation.renderer.request(self.prompt.history)
         record = partial(conversation.settle, session.meter.issued, profile=self.options.profile)
-        return Request(messages, session.gauge.corrected(tokens), draft.changes, repairs, record)
+        tokens = session.gauge.corrected(sent.tokens)
+        return Request(messages, tokens, draft.changes, repairs, record)
 
     def _outcome(self, draft: Draft) -> str:
         if any(change.cause in ("summary", "reset") for change in draft.changes):
@@ -237,8 +237,7 @@ class Preparation:
 
     def _reserve(self, purpose: Purpose, tokens: int, output: int) -> Event:
         session = self.conversation.session
-        usage = Usage(prompt=session.gauge.corrected(tokens), output=output)
-        charge = Charge(purpose, usage, self.options.profile.dollars(usage))
+        charge = session.gauge.charge(self.options.profile, purpose, tokens, output)
         session.meter.require(self.options.engine.settings.budget, charge)
         return ["reserve", *charge]
 

@@ -128,17 +128,12 @@ class Renderer:
         for origin, members in groupby(items, attrgetter("origin")):
             parts = list(members)
             changed = any(part.original or part.repair for part in parts)
-            if changed or not self._is_whole(parts):
+            if changed or len(parts) < parts[0].origin_size:
                 message = path.messages[origin]
                 patched = path.format.patch(message, parts)
                 yield origin if patched is message else patched
             else:
                 yield origin
-
-    def _is_whole(self, parts: list[Item]) -> bool:
-        transcript, first, last = self._view.surface.transcript, parts[0], parts[-1]
-        beside = transcript[max(first.number - 2, 0) : last.number + 1]
-        return sum(item.origin == first.origin for item in beside) == len(parts)
 
     def _joined(self, pieces: list[Piece]) -> list[Piece]:
         path, joined = self._path, pieces[:1]

@@ -73,7 +73,7 @@ def thaw(
             surface.apply(edit)
         elif isinstance(edit, Replace | Append):
             ref = edit.note.ref
-            covers = _Covers(ref, surface.notes, replayed) if isinstance(edit, Replace) else ()
+            covers = _Covers(ref, replayed) if isinstance(edit, Replace) else ()
             surface.enter(edit.note, fields["notes"][ref], covers)
     for unit in fields["units"]:
         is_note = isinstance(unit, str)
@@ -100,9 +100,7 @@ class _Covers:
     """The units under a thawed note. There is at least one, and that is all that a step asks."""
 
     ref: str
-    notes: dict[str, Unit]
     replayed: Callable[[], Surface]
 
     def __iter__(self) -> Iterator[Unit]:
-        for unit in self.replayed().notes[self.ref].covers:
-            yield self.notes[unit.ref] if unit.note else unit
+        return iter(self.replayed().notes[self.ref].covers)

@@ -40,7 +40,7 @@ class Transcript(UserList[Item]):
     def _load(self, wanted: int) -> Item:
         outline, origin = self.outline, bisect_right(self._starts, wanted) - 1
         for index, item in enumerate(self._read(origin), self._starts[origin]):
-            item.origin, item.number = origin, index + 1
+            item.origin, item.origin_size, item.number = origin, outline.counts[origin], index + 1
             item.repair, item.dropped = outline.repairs.get(index, ("", False))
             if distance := outline.distances[index]:
                 item.answers = self[index - distance].calls[outline.calls[index]]

@@ -178,7 +178,7 @@ class View:
             if items[0].role == "assistant" and total - index <= _NEWEST_MESSAGES:
                 self._checkpoint = _State(surface.copy(), index, len(surface.transcript), self.plan)
             for item in items:
-                item.origin = index
+                item.origin, item.origin_size = index, len(items)
                 surface.add(item)
             if items[0].signed:
                 self._note_view(index)

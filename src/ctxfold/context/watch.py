@@ -23,8 +23,8 @@ _BOUNDARY = (object(),)
 class _Stretch:
     __slots__ = ("_dicts", "_holders", "_keys", "_messages", "_values")
 
-    def __init__(self, messages: Sequence[Any]) -> None:
-        holders = list(_holders(messages))
+    def __init__(self, messages: Sequence[Any], mutable: bool) -> None:
+        holders = list(_holders(messages)) if mutable else []
         self._messages = messages
         self._holders = tuple(chain.from_iterable(zip(holders, repeat(_BOUNDARY))))
         self._dicts = [holder for holder in holders if isinstance(holder, dict)]
@@ -39,7 +39,8 @@ class _Stretch:
 
 
 class Watch:
-    def __init__(self) -> None:
+    def __init__(self, mutable: bool) -> None:
+        self._mutable = mutable
         self._stretches: dict[int, _Stretch] = {}
         self._previous: Sequence[Any] = ()
 
@@ -60,7 +61,7 @@ class Watch:
         parts = (slice(at, at + _STRETCH) for at in free)
         again = (part for part in parts if _are_same(history[part], self._previous[part]))
         for part in islice(again, _MOST_NEW_STRETCHES):
-            self._stretches[part.start] = _Stretch(history[part])
+            self._stretches[part.start] = _Stretch(history[part], self._mutable)
         self._previous = history
 
 

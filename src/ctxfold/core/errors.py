@@ -1,4 +1,4 @@
-"""The one exception that callers handle."""
+"""The one exception that callers handle, and the refusal that becomes text before they see it."""
 
 from __future__ import annotations
 
@@ -26,6 +26,10 @@ class ContextError(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+
+class Refused(Exception):
+    """A tool's or a command's arguments cannot be used. The message is written for its caller."""
 
 
 def invalid(message: str) -> ContextError:

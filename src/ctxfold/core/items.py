@@ -70,6 +70,8 @@ class Item:
     """It is a snapshot, which the next item of the same source makes obsolete."""
     origin: int = -1
     """The index of the native message that it was read from."""
+    origin_size: int = 1
+    """How many items that message holds."""
     part: int = -1
     """For a result that shares its message, the index of its block."""
 

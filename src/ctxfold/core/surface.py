@@ -192,8 +192,9 @@ class Surface:
             return [old[0].with_items(tuple(items))]
         if isinstance(edit, Restore):
             self.hidden_by[edit.ref] = ""
-            for unit in old[0].covers:
-                self.hidden_by.pop(unit.ref, None)
+            for unit in filter(attrgetter("note"), old[0].covers):
+                self.notes[unit.ref] = unit  # covers that were read late are equal, not the same
+                del self.hidden_by[unit.ref]
             return list(old[0].covers)
         self.hidden_by.update((unit.ref, edit.note.ref) for unit in old if unit.note)
         return [self._note_unit(edit.note, old)]

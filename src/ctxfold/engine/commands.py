@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Remember
+from ctxfold.core.errors import Refused
 from ctxfold.core.quoting import heading, one_line, quote
 from ctxfold.core.refs import span_ref
 from ctxfold.core.surface import Surface
@@ -16,9 +17,9 @@ from ctxfold.engine import recall, restoring
 from ctxfold.engine.engine import MANUAL, Engine
 from ctxfold.engine.listing import context_table
 from ctxfold.engine.stats import describe_stats
-from ctxfold.engine.transitions import NEW_WINDOW
+from ctxfold.engine.transitions import request_window
 from ctxfold.policies.blocks import block_states
-from ctxfold.policies.ranges import Ranges, Refused
+from ctxfold.policies.ranges import Ranges
 
 HELP = """\
 /dcp context                    what is in the context, and what could be compressed
@@ -128,7 +129,7 @@ class Commands:
     def _window(self, words: list[str]) -> str:
         if self.engine.strategy in ("off", "dcp"):
             raise Refused(f"The strategy {self.engine.strategy} never starts a new window.")
-        self.draft.apply(Remember(NEW_WINDOW, "asked by the user"))
+        request_window(self.draft)
         return "A new window starts at the next step."
 
     def _show(self, words: list[str]) -> str:
@@ -142,10 +143,10 @@ class Commands:
         state = block_states(self.surface).get(ref, unit.note.kind)
         inner = [u.ref for u in unit.covers if u.note and u.note.kind == "block"]
         before = sum(covered.tokens for covered in unit.covers)
+        consumed = f" It consumed {' '.join(inner)}." if inner else ""
         return (
             f"{ref} ({state}) stands for {span_ref(unit.number, unit.last)}: about {before} tokens "
-            f"became {unit.tokens}.{f' It consumed {chr(32).join(inner)}.' if inner else ''}\n"
-            f"{unit.note.text}"
+            f"became {unit.tokens}.{consumed}\n{unit.note.text}"
         )
 
     def _decompress(self, words: list[str]) -> str:

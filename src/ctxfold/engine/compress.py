@@ -10,6 +10,7 @@ from typing import Any
 from ctxfold.core import limits
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Note
+from ctxfold.core.errors import Refused
 from ctxfold.core.items import Json
 from ctxfold.core.protection import Protection
 from ctxfold.core.quoting import heading, one_line
@@ -19,7 +20,7 @@ from ctxfold.core.spans import last_opening
 from ctxfold.core.terms import Terms
 from ctxfold.core.tokens import estimate
 from ctxfold.policies.blocks import compose
-from ctxfold.policies.ranges import Ranges, Refused
+from ctxfold.policies.ranges import Ranges
 
 _STORED = re.compile(r"Stored \S+ as (b\d+): .*")
 _CALL_TOKENS = 60

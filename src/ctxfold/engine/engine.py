@@ -43,7 +43,8 @@ class Engine:
 
         folder = Folder(settings, self.protection)
         self._saves = self.strategy == "auto" and settings.fold.enabled
-        self._repeats = Repeats()
+        self._repeats = Repeats(settings.compress.retain_recent_steps)
+        self.mend = self._repeats.mend
         self._scheduler = Scheduler(settings, self.protection, folder if self._saves else None)
         self._compressor = Compressor(settings.compress, self.protection, self.mend)
         self._room: RoomMaker | Transitions | None = None
@@ -112,12 +113,6 @@ class Engine:
         self._scheduler.sweep(draft, terms, 0 if steps is None else surface.recent_start(steps))
         self.mend(draft)
         return draft
-
-    def mend(self, draft: Draft, keep_recent_whole: bool = False) -> None:
-        """Correct the pointers whose source has been hidden."""
-        surface = draft.surface
-        steps = max(self.settings.compress.retain_recent_steps, 1) if keep_recent_whole else 0
-        self._repeats.mend(draft, whole_from=surface.recent_start(steps))
 
     def is_manual(self, surface: Surface) -> bool:
         chosen = surface.memory.get(MANUAL)

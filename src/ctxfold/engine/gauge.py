@@ -10,8 +10,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ctxfold.core.profile import Profile, default_reserve
+from ctxfold.core.surface import Surface
 from ctxfold.core.terms import Terms
 from ctxfold.core.usage import Usage
+from ctxfold.engine.meter import Charge, Purpose
 
 MOST_REFUSALS = 6
 """Overflow errors in a row after which we stop trying."""
@@ -30,6 +32,11 @@ class Sent(NamedTuple):
     """Our uncorrected estimate of the prompt."""
     repeated: int
     """How much of that the request before it had sent too."""
+
+    @classmethod
+    def of(cls, surface: Surface, overhead: int, time: float) -> Sent:
+        tokens = overhead + surface.tokens
+        return cls(time, tokens, tokens - surface.size(surface.cached))
 
 
 class Ceiling(NamedTuple):
@@ -92,6 +99,11 @@ class Gauge:
         estimated, counted = self.anchor
         grown = (tokens - estimated) * self._slope
         return int(counted + grown if grown >= 0 else counted * tokens / estimated)
+
+    def charge(self, profile: Profile, purpose: Purpose, tokens: int, output: int) -> Charge:
+        """Return what to reserve for a call whose prompt we estimate at `tokens`."""
+        usage = Usage(prompt=self.corrected(tokens), output=output)
+        return Charge(purpose, usage, profile.dollars(usage))
 
     def terms(self, profile: Profile, overhead: int, max_output: int | None, now: float) -> Terms:
         window, reserve = profile.window, max_output or default_reserve(profile.window)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from ctxfold.core import limits
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Remember
+from ctxfold.core.errors import Refused
 from ctxfold.core.surface import Surface
-from ctxfold.policies.ranges import Refused
 
 _FILE = "file:"
 HINT_BYTES = 4_000

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ctxfold.core import limits
+from ctxfold.core.errors import Refused
 from ctxfold.core.items import Item, Unit
 from ctxfold.core.quoting import MARK, fence, one_line, quote, whole_text
 from ctxfold.core.refs import parse_span, span_ref
 from ctxfold.core.surface import Surface
 from ctxfold.core.terms import Terms
 from ctxfold.core.tokens import prefix_length
-from ctxfold.policies.ranges import Refused
 
 _SMALLEST_PAGE_TOKENS = 64
 _LARGEST_PAGE_TOKENS = 12_000
@@ -62,6 +62,10 @@ def page_length(text: str, terms: Terms) -> int:
     """Return how much of the start of `text` one tool result may hold."""
     tokens = min(max(terms.room // 4, _SMALLEST_PAGE_TOKENS), _LARGEST_PAGE_TOKENS)
     return prefix_length(text[: terms.page_limit - _FOOTER_CHARS], tokens)
+
+
+def fits_a_page(text: str, terms: Terms) -> bool:
+    return page_length(text, terms) == len(text)
 
 
 def page(text: str, offset: int, terms: Terms, again: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Mask, Note, Remember, Restore
+from ctxfold.core.errors import Refused
 from ctxfold.core.items import Item
 from ctxfold.core.protection import PINNED, Protection
 from ctxfold.core.quoting import heading, quote
@@ -13,7 +14,6 @@ from ctxfold.core.refs import span_ref
 from ctxfold.core.terms import Terms
 from ctxfold.engine.recall import family, originals
 from ctxfold.policies.blocks import block_states, compose
-from ctxfold.policies.ranges import Refused
 
 
 def restore(draft: Draft, ref: str) -> None:

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ctxfold.core import limits
+from ctxfold.core.errors import Refused
 from ctxfold.core.quoting import speaker, whole_text
 from ctxfold.core.surface import Surface
-from ctxfold.policies.ranges import Refused
 
 MOST_HITS = 20
 _AROUND = 120

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ctxfold.core import limits
 from ctxfold.core.draft import Draft
-from ctxfold.core.edits import Remember
+from ctxfold.core.errors import Refused
 from ctxfold.core.items import Json
 from ctxfold.core.protection import Protection
 from ctxfold.core.quoting import MARK, fence
@@ -17,9 +17,9 @@ from ctxfold.core.settings import Settings, Strategy
 from ctxfold.core.terms import Terms
 from ctxfold.engine import listing, notebook, prompts, recall, search
 from ctxfold.engine.compress import Compressor
-from ctxfold.engine.transitions import NEW_WINDOW, trigger, window_id
+from ctxfold.engine.transitions import request_window, trigger, window_id
 from ctxfold.policies.fit import free_room
-from ctxfold.policies.ranges import Ranges, Refused
+from ctxfold.policies.ranges import Ranges
 
 
 def offered(strategy: Strategy, settings: Settings) -> tuple[prompts.Tool, ...]:
@@ -101,7 +101,7 @@ class ToolRun:
         return recall.page(text, _offset(arguments), self.terms, f"{action} again")
 
     def new_context(self, arguments: Json) -> str:
-        self.draft.apply(Remember(NEW_WINDOW, "asked by the model"))
+        request_window(self.draft)
         return "The context will be cleared before your next step."
 
     def context_left(self, arguments: Json) -> str:
@@ -117,9 +117,7 @@ class ToolRun:
             f"{hit.ref} {hit.speaker}, from offset {hit.offset}:\n{fence(hit.excerpt)}"
             for hit in search.search(documents, query)
         ]
-        while len(entries) > 1 and recall.page_length(text := "\n".join(entries), self.terms) < len(
-            text
-        ):
+        while len(entries) > 1 and not recall.fits_a_page("\n".join(entries), self.terms):
             entries.pop()
         return "\n".join(entries) or "Nothing matches. Try one distinctive word."
 

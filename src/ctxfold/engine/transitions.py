@@ -146,6 +146,10 @@ class Transitions:
             draft.apply(Append(draft.note("reminder", text), "reset"))
 
 
+def request_window(draft: Draft) -> None:
+    draft.apply(Remember(NEW_WINDOW, "requested"))
+
+
 def take_request(draft: Draft) -> bool:
     """Tell whether a new window was asked for, and forget that it was."""
     if requested := NEW_WINDOW in draft.surface.memory:

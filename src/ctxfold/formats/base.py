@@ -23,6 +23,8 @@ class Format(ABC):
     """All methods take and return plain JSON values, and change none of them."""
 
     name: str
+    mutable = True
+    """Whether the caller might change a message in place, which every step then looks for."""
 
     @abstractmethod
     def read(self, message: Json) -> list[Item]:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Iterator
+from itertools import chain, compress
+from operator import attrgetter
 
 from ctxfold.core.edits import Mask
 from ctxfold.core.items import Call, Item
@@ -19,21 +22,24 @@ def duplicates(
     surface: Surface, rules: Deduplication, protection: Protection, end: int
 ) -> Iterator[Mask]:
     """Yield a mask for each copy before position `end`. The newest copy stays visible."""
-    newest: dict[str, list[Item]] = {}
     # The newest results are no source: a caller may still retry the tools and replace them.
-    for position in range(surface.recent_start(1) - 1, -1, -1):
-        for item in reversed(surface.units[position].items):
-            call = item.answers
-            if not call or item.tokens < _SMALLEST_TOKENS or item.failed:
-                continue
-            if item.original or item.opaque_tokens or call.name in rules.protected_tools:
-                continue
-            copies = newest.setdefault(item.text, [])
-            later = next((copy for copy in copies if _same(call, copy.answers)), None)
-            if later is None:
-                copies.append(item)
-            elif position < end and protection.may_mask(surface, item):
-                yield Mask(item.ref, pointer(item, later), "duplicate")
+    units = surface.units[: surface.recent_start(1)]
+    items = list(chain.from_iterable(map(attrgetter("items"), units)))
+    texts = list(map(attrgetter("text"), items))
+    repeated = {text for text, count in Counter(texts).items() if count > 1}
+    newest: dict[str, list[Item]] = {}
+    for item in reversed(list(compress(items, map(repeated.__contains__, texts)))):
+        call = item.answers
+        if not call or item.tokens < _SMALLEST_TOKENS or item.failed:
+            continue
+        if item.original or item.opaque_tokens or call.name in rules.protected_tools:
+            continue
+        copies = newest.setdefault(item.text, [])
+        later = next((copy for copy in copies if _same(call, copy.answers)), None)
+        if later is None:
+            copies.append(item)
+        elif surface.holder(item.number) < end and protection.may_mask(surface, item):
+            yield Mask(item.ref, pointer(item, later), "duplicate")
 
 
 def _same(call: Call, other: Call | None) -> bool:

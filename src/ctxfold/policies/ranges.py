@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from operator import attrgetter
 
+from ctxfold.core.errors import Refused
 from ctxfold.core.items import Unit
 from ctxfold.core.protection import Protection
 from ctxfold.core.quoting import one_line
@@ -18,10 +19,6 @@ from ctxfold.policies.blocks import PRIOR_BLOCK_TOKENS
 
 _BLOCK_TOKENS = 120
 """A heading, a receipt and a summary of a sentence or two."""
-
-
-class Refused(Exception):
-    """A range or a tool's arguments cannot be used. The message is written for the model."""
 
 
 class Ranges:

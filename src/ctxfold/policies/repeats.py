@@ -48,8 +48,8 @@ def pointer(item: Item, source: Item) -> str:
 class Repeats:
     """One per conversation. Whatever it keeps between calls is a memo, never state."""
 
-    def __init__(self) -> None:
-        self._sources = Sources()
+    def __init__(self, recent_steps: int) -> None:
+        self._sources, self._recent_steps = Sources(), max(recent_steps, 1)
 
     def pack(self, surface: Surface, item: Item) -> str | None:
         """Return shorter text for a new result, which need not be on the surface yet."""
@@ -65,12 +65,13 @@ class Repeats:
         shorter = "\n".join(_with_pointers(text.lines, gaps, item, step))
         return shorter if len(shorter) < _LONGEST_SHARE * len(item.text) else None
 
-    def mend(self, draft: Draft, *, whole_from: int) -> None:
+    def mend(self, draft: Draft, keep_recent_whole: bool = False) -> None:
         """Correct each pointer whose source has left the surface.
 
-        A result at position `whole_from` or later gets the text back; any other keeps a ref.
+        The result keeps a ref, or gets the text back if it is recent and is to be kept whole.
         """
         surface = draft.surface
+        whole_from = surface.recent_start(self._recent_steps if keep_recent_whole else 0)
         for position, unit in enumerate(surface.units):
             if unit.note:
                 continue

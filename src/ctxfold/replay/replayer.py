@@ -11,6 +11,7 @@ from ctxfold import Context, ContextError, Profile, Summary, SummaryRequest, Usa
 from ctxfold.core.refs import message_ref
 from ctxfold.core.settings import Strategy
 from ctxfold.core.tokens import estimate, prefix_length
+from ctxfold.formats.openai import OpenAIChat
 from ctxfold.replay.edits import EditLog, batches
 from ctxfold.replay.needs import Needs, Sight, readable
 from ctxfold.replay.outcome import BASELINE, Bill, Outcome, Point, Replay
@@ -75,6 +76,10 @@ class _Setting:
     options: Options
 
 
+class _RecordedChat(OpenAIChat):
+    mutable = False
+
+
 class _Player:
     """The recorded agent, as it would run under one strategy."""
 
@@ -84,6 +89,7 @@ class _Player:
         self._context = Context(
             ":memory:",
             model=setting.profile,
+            format=_RecordedChat(),
             strategy=strategy,
             summarize=self._summarize,
             clock=lambda: self._now,

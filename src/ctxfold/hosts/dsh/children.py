@@ -6,7 +6,7 @@ import zstandard
 
 from ctxfold.core.quoting import MARK, fence
 from ctxfold.core.terms import Terms
-from ctxfold.engine.recall import page_length
+from ctxfold.engine.recall import fits_a_page
 from ctxfold.hosts.dsh.conversation import Conversation
 from ctxfold.hosts.dsh.logs import find_logs, read_log
 from ctxfold.hosts.dsh.messages import read_content
@@ -29,5 +29,5 @@ def with_child_report(conversation: Conversation, page: str, terms: Terms) -> st
         )
         if report := next(filter(None, (read_content(m["content"])[0] for m in replies)), ""):
             longer = f"{page}\n{MARK} the last reply in the log of {child}]\n{fence(report)}"
-            page = longer if page_length(longer, terms) == len(longer) else page
+            page = longer if fits_a_page(longer, terms) else page
     return page

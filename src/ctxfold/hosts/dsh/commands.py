@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ctxfold.core.edits import Edit, Mask, Remember
+from ctxfold.core.errors import Refused
 from ctxfold.core.items import Json
 from ctxfold.engine.commands import Commands
 from ctxfold.engine.engine import MANUAL
@@ -10,7 +11,6 @@ from ctxfold.hosts.dsh import messages, totals
 from ctxfold.hosts.dsh.conversation import BUSY, Conversation, NotWritten
 from ctxfold.hosts.dsh.tasks import Job, Task
 from ctxfold.hosts.dsh.writes import record
-from ctxfold.policies.ranges import Refused
 
 COMMANDS = [
     {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ctxfold.core.draft import Draft
-from ctxfold.core.edits import Append, Remember
+from ctxfold.core.edits import Append
 from ctxfold.core.errors import ContextError
 from ctxfold.core.items import Call, Item, Json
 from ctxfold.core.overflow import read_overflow
@@ -11,7 +11,7 @@ from ctxfold.core.terms import Terms
 from ctxfold.engine import guard
 from ctxfold.engine.backoff import Backoff
 from ctxfold.engine.gauge import MOST_REFUSALS
-from ctxfold.engine.transitions import NEW_WINDOW
+from ctxfold.engine.transitions import request_window
 from ctxfold.hosts.dsh import messages
 from ctxfold.hosts.dsh.children import with_child_report
 from ctxfold.hosts.dsh.commands import CommandRunner
@@ -107,8 +107,7 @@ class Hooks:
     def compact(self, params: Json) -> Job[Json | None]:
         """`/compact`, where we are the host's compaction."""
         conversation, before = self.conversation, self._mirror.last_summary
-        request = Draft(self._mirror.surface)
-        request.apply(Remember(NEW_WINDOW, "asked by the user"))
+        request_window(request := Draft(self._mirror.surface))
         draft = yield from conversation.plan(conversation.terms(), request)
         edits = [p.edit for p in draft.plan if not isinstance(p.edit, Append)]
         yield from conversation.commit(edits, command_id=params["commandId"])

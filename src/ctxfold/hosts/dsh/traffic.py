@@ -78,13 +78,11 @@ class Traffic:
             )
 
     def charge(self, purpose: Purpose, tokens: int, output: int = 0) -> Charge:
-        usage = Usage(prompt=self.gauge.corrected(tokens), output=output)
-        return Charge(purpose, usage, self.profile.dollars(usage))
+        return self.gauge.charge(self.profile, purpose, tokens, output)
 
     def settle(self, ticket: int, usage: Usage | None) -> None:
         self.meter.settle(ticket, usage, self.profile.dollars(usage) if usage else 0.0)
 
     def _sent(self, surface: Surface, time: float) -> int:
-        tokens = self.system_tokens + self.tool_tokens + surface.tokens
-        self.gauge.sent(Sent(time, tokens, tokens - surface.size(surface.cached)))
-        return self.meter.reserve(self.charge("request", tokens))
+        self.gauge.sent(sent := Sent.of(surface, self.system_tokens + self.tool_tokens, time))
+        return self.meter.reserve(self.charge("request", sent.tokens))
