@@ -145,7 +145,8 @@ def test_unchanged_messages_are_the_same_objects_and_mutation_is_seen():
     messages = [HumanMessage(["Look.", image]), AIMessage([{"type": "text", "text": "A cat."}])]
     with Context(":memory:", model=SMALL, format=LiveMessages()) as context:
         history = History(messages)
-        sent = history.natives(context.prepare(history.views).messages)
+        request = context.prepare(history.views)
+        sent = history.natives(request.messages, request.positions)
         messages[1].content[0]["text"] = "A dog."
         context.prepare(History(messages).views)
 

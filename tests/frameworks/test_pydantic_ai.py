@@ -79,7 +79,8 @@ def test_unchanged_messages_are_the_same_objects_whatever_their_metadata():
         messages = agent.run_sync("Go.").all_messages()
     with Context(":memory:", model=SMALL, format=LiveParts()) as context:
         history = History(messages)
-        sent = history.natives(context.prepare(history.views).messages)
+        request = context.prepare(history.views)
+        sent = history.natives(request.messages, request.positions)
 
     assert list(map(id, sent)) == list(map(id, messages))
 

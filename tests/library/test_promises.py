@@ -114,6 +114,13 @@ def test_the_callers_objects_are_not_changed(run):
     assert run.context.history() == run.history
 
 
+def test_positions_name_the_callers_own_messages(run):
+    for exchange in run.exchanges:
+        own = {id(message) for message in exchange.history}
+        for message, at in zip(exchange.request.messages, exchange.request.positions, strict=True):
+            assert id(message) not in own if at is None else message is exchange.history[at]
+
+
 def test_the_users_words_stay(run):
     for exchange in run.exchanges:
         shown = run.dialect.text(exchange.request.messages)

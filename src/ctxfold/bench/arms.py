@@ -26,9 +26,9 @@ from inspect_ai.tool import ToolInfo
 
 from ctxfold import Context, Summary, SummaryRequest
 from ctxfold.bench.meter import Meter, Overflow
-from ctxfold.bench.task import Json
 from ctxfold.bench.usage import reported_usage
 from ctxfold.core.errors import ContextError
+from ctxfold.core.items import Json
 from ctxfold.core.settings import Strategy
 
 History = list[ChatMessage]

@@ -11,10 +11,10 @@ from typing import Any, Literal
 from ctxfold.core.catalog import look_up
 from ctxfold.core.errors import invalid
 from ctxfold.core.profile import Profile
+from ctxfold.core.settings import STRATEGIES
 
 SCRIPTED = "scripted"
 _SCRIPTED_PRICED_AS = "deepseek-flash"
-STRATEGIES = ("auto", "dcp", "summary", "reset", "off")
 BASELINES = ("inspect-summary", "inspect-trim", "inspect-edit", "drop")
 SHORT_FAMILIES = ("recall", "multihop", "correction", "constraints", "sequence", "delayed-query")
 LONG_FAMILIES = ("triage", "renames")

@@ -15,8 +15,9 @@ from ctxfold.bench.digests import digest
 from ctxfold.bench.generated.suite import generate
 from ctxfold.bench.pawbench.checkout import load
 from ctxfold.bench.schedule import Limits, Trial, most_dollars, schedule
-from ctxfold.bench.task import Json, Task
+from ctxfold.bench.task import Task
 from ctxfold.core.errors import invalid
+from ctxfold.core.items import Json
 
 PROTOCOL_FILE = "protocol.json"
 _DEPENDENCIES = (

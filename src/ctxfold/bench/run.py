@@ -17,10 +17,11 @@ from ctxfold.bench.pawbench.workspace import save_workspace
 from ctxfold.bench.protocol import PROTOCOL_FILE, Protocol, tasks_of
 from ctxfold.bench.reports.files import write_report
 from ctxfold.bench.schedule import Trial, most_dollars
-from ctxfold.bench.task import Json, failure_kind
+from ctxfold.bench.task import failure_kind
 from ctxfold.bench.traces import LOGS, WORKSPACES, Traces, log_files, read_traces, spending
 from ctxfold.bench.trial import Outcome
 from ctxfold.core.errors import invalid
+from ctxfold.core.items import Json
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+from ctxfold.core.items import Json
+
 if TYPE_CHECKING:
     from inspect_ai.model import ChatMessage
-
-Json = dict[str, Any]
 
 
 class ToolError(Exception):

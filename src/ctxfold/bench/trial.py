@@ -16,8 +16,9 @@ from ctxfold.bench.hosts.agent import Agent, Assignment
 from ctxfold.bench.meter import Meter, SetupFailure
 from ctxfold.bench.pawbench.workspace import save_workspace
 from ctxfold.bench.schedule import Trial
-from ctxfold.bench.task import Grade, Json, Stage, Task
+from ctxfold.bench.task import Grade, Stage, Task
 from ctxfold.core.errors import ContextError
+from ctxfold.core.items import Json
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,11 +16,11 @@ from ctxfold.bench.design import (
     BASELINES,
     LONG_FAMILIES,
     SHORT_FAMILIES,
-    STRATEGIES,
     Design,
     Prices,
 )
 from ctxfold.core.errors import invalid
+from ctxfold.core.settings import STRATEGIES
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _FAMILY_GROUPS = {

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import logging
 from pathlib import Path
-from typing import get_args
 
 import click
 
@@ -13,7 +12,7 @@ from ctxfold.conformance import report
 from ctxfold.conformance.scenarios import SCENARIOS
 from ctxfold.conformance.trial import run_trial
 from ctxfold.core.errors import invalid
-from ctxfold.core.settings import Strategy
+from ctxfold.core.settings import STRATEGIES
 
 
 @click.command("conformance")
@@ -28,7 +27,7 @@ from ctxfold.core.settings import Strategy
     "--strategy",
     "strategies",
     multiple=True,
-    type=click.Choice(get_args(Strategy)),
+    type=click.Choice(STRATEGIES),
     help="Run only this one. May be repeated.",
 )
 @click.option(

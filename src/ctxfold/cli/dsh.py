@@ -8,18 +8,15 @@ import subprocess
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
-from typing import get_args
 
 import click
 
 from ctxfold.core.errors import invalid
-from ctxfold.core.settings import Strategy
+from ctxfold.core.settings import STRATEGIES
 from ctxfold.demo.doctor import examine
 from ctxfold.hosts.dsh import installation
 from ctxfold.hosts.dsh.launch import dsh_command, plugin_patches
 from ctxfold.hosts.dsh.setup import dsh_home
-
-_STRATEGIES = click.Choice(get_args(Strategy))
 
 
 @click.group()
@@ -28,7 +25,9 @@ def command() -> None:
 
 
 @command.command()
-@click.option("--strategy", type=_STRATEGIES, help="Default: as installed, or else auto.")
+@click.option(
+    "--strategy", type=click.Choice(STRATEGIES), help="Default: as installed, or else auto."
+)
 @click.option("--profile", help="Install for this profile only.")
 def install(strategy: str | None, profile: str | None) -> None:
     """Add the plugin to dsh's patch file. Everything else in the file stays as it is."""

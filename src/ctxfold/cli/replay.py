@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import click
 
 from ctxfold.core.errors import invalid
 from ctxfold.core.quoting import printable
-from ctxfold.core.settings import Strategy
+from ctxfold.core.settings import STRATEGIES, Strategy
 
-STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
 PRICE: dict[str, Any] = {"type": click.FloatRange(0, 1e6), "metavar": "DOLLARS"}
 
 

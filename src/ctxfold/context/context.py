@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, Self
 
 from ctxfold.context import drivers
 from ctxfold.context.bulk import in_bulk
@@ -24,7 +24,7 @@ from ctxfold.core.draft import Change, Draft
 from ctxfold.core.errors import invalid
 from ctxfold.core.items import Call, Json
 from ctxfold.core.profile import Profile
-from ctxfold.core.settings import Strategy
+from ctxfold.core.settings import STRATEGIES, Strategy
 from ctxfold.core.surface import Surface
 from ctxfold.core.terms import Terms
 from ctxfold.engine import guard, recall, restoring, search
@@ -79,7 +79,7 @@ class Context:
             format = FORMATS[choice("format", format, tuple(FORMATS))]
         settings = with_project_file(read_settings(config), Path(os.curdir))
         self.session, self.profile, self._format = session, catalog.resolve(model), format
-        self._engine = Engine(choice("strategy", strategy, get_args(Strategy)), settings)
+        self._engine = Engine(choice("strategy", strategy, STRATEGIES), settings)
         self._options = Options(
             session=session,
             profile=self.profile,

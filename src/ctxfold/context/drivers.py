@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Generator
 from contextlib import AbstractContextManager, suppress
 from contextvars import copy_context
+from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -41,7 +42,8 @@ async def run_async(work: Work[T], lock: AbstractContextManager[Any]) -> T:
     import asyncio  # slow to import, and already loaded if we are here
 
     async def resume(outcome: Any) -> tuple[bool, Any]:
-        stretch = asyncio.ensure_future(asyncio.to_thread(_resume, work, lock, outcome))
+        job = partial(copy_context().run, _resume, work, lock, outcome)
+        stretch = asyncio.get_running_loop().run_in_executor(None, job)
         try:
             return await asyncio.shield(stretch)
         except asyncio.CancelledError as cancellation:

@@ -42,7 +42,7 @@ class Path:
         """The messages that the caller gave as a whole response, which cannot be sent back."""
         self._sliding = session.sliding
         self._witnesses: list[Any] = self.messages.copy()
-        self._watch = Watch(format.mutable)
+        self._watch = Watch(format)
         self._shares_strings = not self.messages
 
     @property
@@ -122,7 +122,7 @@ class Path:
             raise invalid(
                 f"history[{index}] is not a valid {self.format.name} message: {error}."
             ) from None
-        proof = message if message == given else witness(given)
+        proof = message if message == given else witness(given, self.format.unsent)
         return _Arrival(message, proof, node, items, inner is not None)
 
     def _has_slid(self, kept: int, arrivals: list[_Arrival]) -> bool:

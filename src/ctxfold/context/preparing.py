@@ -11,6 +11,7 @@ from typing import Any
 from ctxfold.context.conversation import MOST_CONFLICTS, Conversation
 from ctxfold.context.drivers import Work
 from ctxfold.context.options import Options, logger
+from ctxfold.context.rendering import Rendering
 from ctxfold.context.requests import Request, SummaryRequest
 from ctxfold.context.session import Event, Session
 from ctxfold.core.draft import Draft
@@ -144,10 +145,10 @@ class Preparation:
         self._require_running()
         assert self.options.summarize, "the engine asks only if the terms allow it"
         prompt, conversation = self.prompt, self.conversation
-        messages = conversation.renderer.excerpt(call.units, prompt.history) if call.units else []
-        messages.append(conversation.path.format.note(call.instruction))
+        shown = conversation.renderer.excerpt(call.units, prompt.history)
+        messages = [*shown.messages, conversation.path.format.note(call.instruction)]
         tools, system = (prompt.tools, prompt.system) if call.units else (None, None)
-        request = SummaryRequest(messages, tools, system, call.max_output)
+        request = SummaryRequest(messages, tools, system, call.max_output, [*shown.positions, None])
         try:
             self._flush(lambda: [self._reserve("summary", call.prompt_tokens, call.max_output)])
         except ContextError as error:
@@ -186,13 +187,14 @@ class Preparation:
         conversation.commit(self._unsaved + events, path.view.snapshot_if_due())
         self._unsaved = []
         path.view.refresh()
+        history = self.prompt.history
         if self.options.engine.strategy == "off":
-            messages, repairs = list(self.prompt.history), tuple[str, ...]()
+            shown, repairs = Rendering(list(history), range(len(history))), tuple[str, ...]()
         else:
-            messages, repairs = conversation.renderer.request(self.prompt.history)
+            shown, repairs = conversation.renderer.request(history)
         record = partial(conversation.settle, session.meter.issued, profile=self.options.profile)
         tokens = session.gauge.corrected(sent.tokens)
-        return Request(messages, tokens, draft.changes, repairs, record)
+        return Request(shown.messages, tokens, draft.changes, repairs, record, shown.positions)
 
     def _outcome(self, draft: Draft) -> str:
         if any(change.cause in ("summary", "reset") for change in draft.changes):

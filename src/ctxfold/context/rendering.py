@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import compress, count, groupby
 from operator import attrgetter, is_not
-from typing import Any
+from typing import Any, NamedTuple
 
 from ctxfold.context.path import Path
+from ctxfold.context.requests import Positions
 from ctxfold.context.values import clone
 from ctxfold.core.items import Item, Json, Unit
 from ctxfold.core.quoting import MARK
@@ -15,6 +16,11 @@ from ctxfold.core.quoting import MARK
 Piece = int | Json
 """The index of a message that is sent as it came, or a message of ours."""
 _INTERRUPTED = f"{MARK} this call was interrupted; no result was recorded]"
+
+
+class Rendering(NamedTuple):
+    messages: list[Any]
+    positions: Positions
 
 
 class Renderer:
@@ -29,7 +35,7 @@ class Renderer:
         self._starts: list[tuple[int, int, int]] = []
         """For each group of units: its position, and the pieces and repairs before it."""
 
-    def request(self, history: Sequence[Any]) -> tuple[list[Any], tuple[str, ...]]:
+    def request(self, history: Sequence[Any]) -> tuple[Rendering, tuple[str, ...]]:
         """Return the messages to send, and the repairs that they needed."""
         units = self._view.surface.units
         changed = compress(count(), map(is_not, self._units, units))
@@ -50,16 +56,19 @@ class Renderer:
         self._units = units.copy()
         return self._natives(self._pieces, history), tuple(self._repairs)
 
-    def excerpt(self, units: Sequence[Unit], history: Sequence[Any]) -> list[Any]:
-        """Render some units for a summary request."""
+    def excerpt(self, units: Sequence[Unit], history: Sequence[Any]) -> Rendering:
+        """Render some units for a summary request. With none, there is no system prompt either."""
+        if not units:
+            return Rendering([], [])
         intact = not any(map(is_not, units, self._view.surface.units))
         pieces = [piece for group in _groups(units) for piece in self._render(group, [], intact)]
         return self._natives(pieces, history)
 
-    def _natives(self, pieces: list[Piece], history: Sequence[Any]) -> list[Any]:
+    def _natives(self, pieces: list[Piece], history: Sequence[Any]) -> Rendering:
         skip = len(self._path.system)
         body = [history[skip + piece] if type(piece) is int else clone(piece) for piece in pieces]
-        return [*history[:skip], *body]
+        positions = [skip + piece if type(piece) is int else None for piece in pieces]
+        return Rendering([*history[:skip], *body], [*range(skip), *positions])
 
     def _render(self, group: list[Unit], repairs: list[str], intact: bool) -> list[Piece]:
         if group[0].note:

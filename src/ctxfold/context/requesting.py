@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,12 +15,12 @@ from ctxfold.core.errors import ContextError, invalid
 from ctxfold.core.overflow import read_overflow
 from ctxfold.core.tokens import estimate
 from ctxfold.engine.gauge import MOST_REFUSALS
-from ctxfold.formats.base import Malformed
+from ctxfold.formats.base import Malformed, json_text
 
 _CUT_OFF = ("max_tokens", "length", "max_output_tokens")
 
 
-class _Rendering(NamedTuple):
+class _Answer(NamedTuple):
     messages: list[Any]
     history: list[Any]
 
@@ -31,8 +30,8 @@ class Requester:
         self._conversation, self._options = conversation, options
         self._prompt: Prompt | None = None
         self._measured: tuple[Any, int] = ([None, None], options.engine.own_overhead)
-        self._last: _Rendering | None = None
-        self._adopted: _Rendering | None = None
+        self._last: _Answer | None = None
+        self._adopted: _Answer | None = None
 
     def originals(self, history: Sequence[Any]) -> list[Any]:
         """Return a copy of `history`. If it begins with a request of ours, undo that request.
@@ -43,10 +42,10 @@ class Requester:
         if not isinstance(history, list | tuple):
             raise invalid(f"history must be a list of messages, not {type(history).__name__}.")
         given = list(history)
-        for rendering in (self._last, self._adopted):
-            if rendering and given[: len(rendering.messages)] == rendering.messages:
-                self._adopted = rendering
-                return rendering.history + given[len(rendering.messages) :]
+        for answer in (self._last, self._adopted):
+            if answer and given[: len(answer.messages)] == answer.messages:
+                self._adopted = answer
+                return answer.history + given[len(answer.messages) :]
         return given
 
     def prepare(
@@ -80,24 +79,22 @@ class Requester:
         request = yield from Preparation(self._conversation, self._options, prompt, refused).run()
         self._prompt = prompt
         edited = any(self._conversation.path.view.surface.saved.values())
-        differs = edited and request.messages != prompt.history[: len(request.messages)]
-        self._last = _Rendering(request.messages.copy(), prompt.history) if differs else None
+        differs = edited and None in request.positions
+        self._last = _Answer(request.messages.copy(), prompt.history) if differs else None
         self._options.report(request.changes)
         return request
 
     def _overhead(self, tools: Any, system: Any) -> int:
         if self._measured[0] != [tools, system]:
             try:
-                texts = [v if isinstance(v, str) else _json(v) for v in (tools, system) if v]
+                texts = [
+                    v if isinstance(v, str) else json_text(plain(v)) for v in (tools, system) if v
+                ]
             except Malformed as error:
                 raise invalid(f"tools or system cannot be sent: {error}.") from None
             own = self._options.engine.own_overhead if tools is None else 0
             self._measured = witness([tools, system]), own + sum(map(estimate, texts))
         return self._measured[1]
-
-
-def _json(value: Any) -> str:
-    return json.dumps(plain(value), ensure_ascii=False, default=repr)
 
 
 def _as_exception(error: object) -> BaseException:

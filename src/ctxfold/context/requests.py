@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ctxfold.core.draft import Change
+
+Positions = Sequence[int | None]
+"""For each message that is sent, its index in the history; None if ctxfold wrote or changed it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +24,7 @@ class Request:
     """What was broken in the history, and is mended in `messages` only."""
     record: Callable[[object], None] = field(repr=False, compare=False)
     """Takes the provider's `usage` for this request, or None if it gave none."""
+    positions: Positions = field(default=(), repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,3 +37,4 @@ class SummaryRequest:
     system: Any
     """Likewise, the `system` that was passed to `prepare`."""
     max_output: int
+    positions: Positions = field(default=(), repr=False)

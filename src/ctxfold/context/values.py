@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from hashlib import sha256
 from typing import Any
 
@@ -48,12 +48,12 @@ def clone(value: Any) -> Any:
     return [clone(child) for child in value] if type(value) is list else value
 
 
-def witness(value: Any) -> Any:
-    """Return something that equals `value` for as long as nothing inside it changes."""
+def witness(value: Any, shared: Container[str] = ()) -> Any:
+    """Return something that equals `value` while nothing changes in it, outside `shared` fields."""
     if type(value) in _SCALARS:
         return value
     if isinstance(value, dict):
-        return {key: witness(child) for key, child in value.items()}
+        return {key: child if key in shared else witness(child) for key, child in value.items()}
     if isinstance(value, list | tuple):
         children = [witness(child) for child in value]
         return children if isinstance(value, list) else tuple(children)

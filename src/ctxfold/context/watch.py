@@ -13,6 +13,8 @@ from itertools import chain, islice, repeat
 from operator import is_
 from typing import Any
 
+from ctxfold.formats import Format
+
 _STRETCH = 128
 _MOST_NEW_STRETCHES = 8
 """In one step, so that opening a long history is not made slower."""
@@ -23,8 +25,8 @@ _BOUNDARY = (object(),)
 class _Stretch:
     __slots__ = ("_dicts", "_holders", "_keys", "_messages", "_values")
 
-    def __init__(self, messages: Sequence[Any], mutable: bool) -> None:
-        holders = list(_holders(messages)) if mutable else []
+    def __init__(self, messages: Sequence[Any], format: Format) -> None:
+        holders = list(_holders(messages, format.unsent)) if format.mutable else []
         self._messages = messages
         self._holders = tuple(chain.from_iterable(zip(holders, repeat(_BOUNDARY))))
         self._dicts = [holder for holder in holders if isinstance(holder, dict)]
@@ -39,8 +41,8 @@ class _Stretch:
 
 
 class Watch:
-    def __init__(self, mutable: bool) -> None:
-        self._mutable = mutable
+    def __init__(self, format: Format) -> None:
+        self._format = format
         self._stretches: dict[int, _Stretch] = {}
         self._previous: Sequence[Any] = ()
 
@@ -61,7 +63,7 @@ class Watch:
         parts = (slice(at, at + _STRETCH) for at in free)
         again = (part for part in parts if _are_same(history[part], self._previous[part]))
         for part in islice(again, _MOST_NEW_STRETCHES):
-            self._stretches[part.start] = _Stretch(history[part], self._mutable)
+            self._stretches[part.start] = _Stretch(history[part], self._format)
         self._previous = history
 
 
@@ -69,9 +71,17 @@ def _are_same(these: Sequence[Any], those: Sequence[Any]) -> bool:
     return len(these) == len(those) and all(map(is_, these, those))
 
 
-def _holders(values: Sequence[Any]) -> Iterator[Any]:
-    """Yield every container and object within the values, as deep as a witness looks."""
-    stack = list(values)
+def _holders(messages: Sequence[Any], unsent: frozenset[str]) -> Iterator[Any]:
+    """Yield every container and object within the messages, as deep as a witness looks."""
+    for message in messages:
+        if type(message) is dict:
+            yield message
+            yield from _within([value for key, value in message.items() if key not in unsent])
+        else:
+            yield from _within([message])
+
+
+def _within(stack: list[Any]) -> Iterator[Any]:
     while stack:
         if type(value := stack.pop()) is str:
             continue

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 Strategy = Literal["auto", "dcp", "summary", "reset", "off"]
+STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
 
 
 def _number(default: float | None, low: float, high: float) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 import subprocess
 import tempfile
@@ -84,7 +83,8 @@ def _host_checks() -> Iterator[Check]:
     try:
         problem = _trial()
     except Exception as error:  # the host's failures have no common type
-        problem = f"{type(error).__name__}: {str(error).split(os.linesep)[0]}"
+        first_line = str(error).partition("\n")[0]
+        problem = f"{type(error).__name__}: {first_line}"
     passed = "with a scripted model, it compressed, recalled, and the log reloaded without it"
     yield Check("trial", not problem, problem or passed, _GET_HOST if problem else "")
 

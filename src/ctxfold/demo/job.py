@@ -70,10 +70,8 @@ class Auditor:
             return ToolCall(
                 "compress", {"topic": "first logs", "content": [{**span, "summary": summary}]}
             )
-        if (done, self._last_tool) == (
-            self.compress_after,
-            "read",
-        ) and "compress" in request.tool_names:
+        is_due = done == self.compress_after and self._last_tool == "read"
+        if is_due and "compress" in request.tool_names:
             return ToolCall("dcp_context", {})
         if done < self.logs:
             return ToolCall("read", {"file_path": _log(done + 1)})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from ctxfold.core.items import Call, Item, Json
 from ctxfold.formats.base import (
     Format,
     Malformed,
+    json_text,
     opaque_tokens,
     part_type,
     read_content,
@@ -18,7 +18,6 @@ from ctxfold.formats.base import (
 )
 
 _THINKING = ("thinking", "redacted_thinking")
-_encode = json.JSONEncoder(ensure_ascii=False, default=repr).encode
 
 
 class AnthropicMessages(Format):
@@ -97,7 +96,7 @@ def _reply(blocks: list[Json], kinds: list[str]) -> Item:
             thoughts.append(text_field(block, "thinking", where))
         elif kind == "tool_use":
             call_id, name = text_field(block, "id", where), text_field(block, "name", where)
-            calls.append(Call(call_id, name, _encode(block.get("input", {}))))
+            calls.append(Call(call_id, name, json_text(block.get("input", {}))))
         else:
             opaque += opaque_tokens(block)
     signed = any(kind in _THINKING for kind in kinds)

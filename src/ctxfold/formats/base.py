@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "ref
 _IMAGE_PARTS = frozenset({"image", "image_url", "input_image", "computer_screenshot"})
 _PAYLOAD_KEYS = frozenset({"data", "file_data", "encrypted_content", "result"})
 _PAYLOAD_CHARS_PER_TOKEN = 40
+json_text = json.JSONEncoder(ensure_ascii=False, default=repr).encode
 
 
 class Malformed(ValueError):
@@ -25,6 +27,8 @@ class Format(ABC):
     name: str
     mutable = True
     """Whether the caller might change a message in place, which every step then looks for."""
+    unsent = frozenset[str]()
+    """Fields that `dump` leaves out, and within which no change is looked for."""
 
     @abstractmethod
     def read(self, message: Json) -> list[Item]:

@@ -5,17 +5,15 @@ The blocks are those of whichever provider wrote them, or LangChain's standard o
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
 from ctxfold.core.items import Call, Item, Json
-from ctxfold.formats.base import Format, Malformed, opaque_tokens, text_field, with_text
+from ctxfold.formats.base import Format, Malformed, json_text, opaque_tokens, text_field, with_text
 
 _REASONING = frozenset({"thinking", "redacted_thinking", "reasoning", "reasoning_content"})
 _CALLS = frozenset({"tool_use", "tool_call", "invalid_tool_call", "function_call"})
 """Blocks that repeat an entry of `tool_calls`."""
-_encode = json.JSONEncoder(ensure_ascii=False, default=repr).encode
 
 
 class LangChainMessages(Format):
@@ -88,5 +86,5 @@ def _reply(message: Json, text: str, blocks: list[Json]) -> Item:
 
 def _call(call: Json) -> Call:
     arguments = call.get("args") or {}
-    text = arguments if isinstance(arguments, str) else _encode(arguments)
+    text = arguments if isinstance(arguments, str) else json_text(arguments)
     return Call(call.get("id") or "", call.get("name") or "", text)

@@ -10,6 +10,7 @@ from ctxfold.core.items import Call, Item, Json
 from ctxfold.formats.base import (
     Format,
     Malformed,
+    json_text,
     opaque_tokens,
     read_content,
     text_field,
@@ -108,5 +109,5 @@ def _output(message: Json, kind: str) -> Item:
     if kind == "computer_call_output":
         size = opaque_tokens(output)
         return Item("result", "", call_id=call_id, opaque_tokens=size, maskable=False)
-    text = json.dumps(output, ensure_ascii=False, default=repr)
+    text = json_text(output)
     return Item("result", text, call_id=call_id, maskable=False)

@@ -7,24 +7,21 @@ the newest results, and the oldest protected text.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Mask
 from ctxfold.core.items import Item, Unit
 from ctxfold.core.protection import Protection
 from ctxfold.core.quoting import MARK, describe_call, fence, heading, without_middle
 from ctxfold.core.refs import span_ref
-from ctxfold.core.spans import last_opening, runs
+from ctxfold.core.spans import last_opening
 from ctxfold.core.surface import Surface
 from ctxfold.core.terms import Terms
 from ctxfold.core.tokens import MESSAGE_TOKENS, estimate
-from ctxfold.policies.blocks import named_span
 from ctxfold.policies.fold import Folder
 from ctxfold.policies.ledger import has_excerpts
+from ctxfold.policies.stubs import STUB_TOKENS, Stubs
 
 _SMALLEST_EXCERPT = 60
-_STUB_TOKENS = 32
 _QUOTING_TOKENS = 64
 # Shares of the room.
 _LEAST_FOR_NEWEST = 1 / 16  # with less, an agent can no longer read what its tools return
@@ -39,6 +36,7 @@ class Ladder:
     ) -> None:
         self._draft, self._terms, self._recent_steps = draft, terms, recent
         self._protection, self._folder = protection, folder
+        self._stubs = Stubs(draft, terms, protection)
         self._quoted = ""
 
     def excerpt_oversized(self) -> None:
@@ -60,7 +58,7 @@ class Ladder:
         self._folder.fold(self._draft, self._terms, 0, end, "window", keep_tokens=kept)
         self._mask(self._old_end(), goal)
         if self._excess(goal):  # well below the goal, so that the next fold is far off
-            self._stub(self._old_end, goal // 2, self._lists_only_calls)
+            self._stubs.replace(self._old_end(), goal // 2, self._lists_only_calls)
 
     def drop_kept_output(self, goal: int) -> None:
         old = self._draft.surface.size(0, self._old_end())
@@ -84,8 +82,8 @@ class Ladder:
         size = sum(unit.tokens for unit in old if is_prose_or_summary(unit))
         # A few lines of plans are not given up where that would not spare the recent steps.
         if size > _LITTLE_PROSE * self._terms.room or 0 < self._excess(self._terms.room) < size:
-            self._stub(self._old_end, goal, is_prose)
-            self._stub(self._old_end, goal, is_prose_or_summary)
+            self._stubs.replace(self._old_end(), goal, is_prose)
+            self._stubs.replace(self._old_end(), goal, is_prose_or_summary)
 
     def drop_recent_steps(self, goal: int) -> None:
         """From here on, what a person has restored gives way too."""
@@ -93,7 +91,7 @@ class Ladder:
         if self._excess(goal):
             end = self._newest_start()
             self._folder.fold(self._draft, self._terms, 0, end, "window", keep_tokens=0)
-        self._stub(self._newest_start, goal, self._is_unprotected)
+        self._stubs.replace(self._newest_start(), goal, self._is_unprotected)
 
     def drop_newest_arguments(self) -> bool:
         """Quote the newest step if its own message, or the loop it holds open, does not fit."""
@@ -124,14 +122,11 @@ class Ladder:
                 return unit.note.kind != "foreign"
             return unit.role != "system" and not unit.number <= current <= unit.last
 
-        def everything() -> int:
-            return len(surface.units)
-
-        self._stub(self._newest_start, goal, is_past, keep_tagged=True)
-        self._stub(self._newest_start, room, is_past)
+        self._stubs.replace(self._newest_start(), goal, is_past, keep_tagged=True)
+        self._stubs.replace(self._newest_start(), room, is_past)
         self.excerpt_newest(room, last_resort=True)
-        self._stub(everything, room, self._is_unprotected)
-        self._stub(everything, room, is_past)
+        self._stubs.replace(len(surface.units), room, self._is_unprotected)
+        self._stubs.replace(len(surface.units), room, is_past)
         if self._excess(room) and current and (request := surface.shown(current)):
             self._shorten_request(request)
 
@@ -213,52 +208,9 @@ class Ladder:
                 return
             if not restored and self._protection.is_pinned(surface, item):
                 continue
-            if item.tokens > _STUB_TOKENS and not self._protection.is_verbatim(surface, item):
+            if item.tokens > STUB_TOKENS and not self._protection.is_verbatim(surface, item):
                 text = f"{MARK} result hidden to make room; recall {item.ref}]"
                 self._draft.apply(Mask(item.ref, text, "window"))
-
-    def _stub(
-        self,
-        end: Callable[[], int],
-        goal: int,
-        eligible: Callable[[Unit], bool],
-        *,
-        keep_tagged: bool = False,
-    ) -> None:
-        """Replace eligible units, oldest first, by bare refs until the goal is met."""
-        surface = self._draft.surface
-        if not self._excess(goal):
-            return
-        shift = 0
-        for start, stop in runs(surface, self._terms, 0, end(), eligible):
-            if not self._excess(goal):
-                return
-            start, stop = start - shift, stop - shift
-            stop = self._enough(start, stop, self._excess(goal))
-            text = self._stub_text(surface.units[start:stop], keep_tagged)
-            if estimate(text) + MESSAGE_TOKENS < surface.size(start, stop):
-                note = self._draft.note("restatement" if "\n" in text else "stub", text)
-                self._draft.replace(start, stop, note, "window")
-                shift += stop - start - 1
-
-    def _enough(self, start: int, stop: int, excess: int) -> int:
-        """Return the first position at which a stub from `start` frees `excess`, else `stop`."""
-        surface, freed = self._draft.surface, -_STUB_TOKENS
-        for position in range(start + 1, stop):
-            freed += surface.units[position - 1].tokens
-            if freed >= excess and last_opening(surface, self._terms, 0, position) == position:
-                return position
-        return stop
-
-    def _stub_text(self, units: list[Unit], keep_tagged: bool) -> str:
-        first, last = units[0].number, units[-1].last
-        if last < first:
-            return ""
-        lines = [heading(f"{named_span(units)} hidden; use recall")]
-        if keep_tagged:
-            for item in self._draft.surface.transcript[first - 1 : last]:
-                lines += self._protection.quoted_spans(item)
-        return "\n".join(lines)
 
     def _shorten_request(self, request: Item) -> None:
         surface = self._draft.surface

@@ -64,10 +64,8 @@ class Ranges:
         for start, end in spans:
             units = surface.units[start:end]
             if self.cut(start) != self.cut(end) and (saving := self._saving(units)) > most:
-                best, most = (
-                    (self._position(self.cut(start)), self._position(self.cut(end))),
-                    saving,
-                )
+                best = self._position(self.cut(start)), self._position(self.cut(end))
+                most = saving
         return best
 
     def advice(self) -> str:

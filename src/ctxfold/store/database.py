@@ -72,6 +72,17 @@ class Database(ABC):
     def failure(self, cause: object) -> ContextError:
         return ContextError("storage_failed", f"The store {self.label} cannot be used: {cause}.")
 
+    def _open(self, create: bool) -> None:
+        try:
+            self._set_up(create)
+        except BaseException:
+            self.close()
+            raise
+
+    @abstractmethod
+    def _set_up(self, create: bool) -> None:
+        """Check that this is a store that we can read, or with `create` make it one."""
+
     def require_known_format(self, version: int) -> None:
         if version > FORMAT_VERSION:
             raise self.failure(

@@ -66,11 +66,7 @@ class Postgres(Database):
             self._idle.append(self._connect())  # not retried: a wrong URL should fail at once
         except (psycopg.Error, ValueError) as error:
             raise self.failure(_cause(error)) from error
-        try:
-            self._set_up(create)
-        except BaseException:
-            self.close()
-            raise
+        self._open(create)
 
     def execute(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
         def run(connection: Connection) -> list[Any]:

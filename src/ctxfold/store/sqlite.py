@@ -39,11 +39,7 @@ class SQLite(Database):
             self._connection = self._connect(create)
         except (OSError, ValueError, sqlite3.Error) as error:
             raise self.failure(error) from error
-        try:
-            self._set_up(create)
-        except BaseException:
-            self.close()
-            raise
+        self._open(create)
 
     def execute(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
         try:

@@ -21,8 +21,8 @@ from ctxfold.bench.hosts.agent import Agent, Assignment
 from ctxfold.bench.hosts.relay import TOOL_SERVER, Relay
 from ctxfold.bench.hosts.toolserver import serve_tools
 from ctxfold.bench.meter import SetupFailure
-from ctxfold.bench.task import Json
 from ctxfold.core.errors import ContextError
+from ctxfold.core.items import Json
 from ctxfold.hosts.dsh.launch import isolated
 from ctxfold.scripted import HttpError, ScriptedModel
 

@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from ctxfold.bench.task import Json, Tool
+from ctxfold.bench.task import Tool
+from ctxfold.core.items import Json
 
 RunTool = Callable[[Tool, Json], str]
 _METHOD_NOT_FOUND = -32601

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING
 from ctxfold.bench.digests import digest, file_digest
 from ctxfold.bench.pawbench.process import run_script
 from ctxfold.bench.pawbench.workspace import Workspace, copy_files
-from ctxfold.bench.task import Grade, Json
+from ctxfold.bench.task import Grade
+from ctxfold.core.items import Json
 
 if TYPE_CHECKING:
     from inspect_ai.model import ChatMessage

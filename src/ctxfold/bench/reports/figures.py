@@ -19,9 +19,10 @@ from ctxfold.bench.reports.statistics import (
     p_value,
 )
 from ctxfold.bench.schedule import Trial
-from ctxfold.bench.task import Json, failure_kind, final_answer
+from ctxfold.bench.task import failure_kind, final_answer
 from ctxfold.bench.traces import Trace, Traces
 from ctxfold.bench.usage import all_tokens, summed
+from ctxfold.core.items import Json
 from ctxfold.core.usage import Usage
 
 

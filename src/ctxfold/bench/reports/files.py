@@ -9,8 +9,8 @@ from ctxfold.bench.protocol import Protocol
 from ctxfold.bench.reports.figures import build_report
 from ctxfold.bench.reports.markdown import markdown
 from ctxfold.bench.reports.page import page
-from ctxfold.bench.task import Json
 from ctxfold.bench.traces import Traces
+from ctxfold.core.items import Json
 
 REPORT_FILE = "report.json"
 

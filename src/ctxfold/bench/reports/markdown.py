@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from ctxfold.bench.reports import outline
-from ctxfold.bench.task import Json
+from ctxfold.core.items import Json
 
 
 def markdown(report: Json) -> str:

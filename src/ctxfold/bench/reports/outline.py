@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ctxfold.bench.design import SCRIPTED
-from ctxfold.bench.task import Json
+from ctxfold.core.items import Json
 
 FAILURES = {
     "wrong_answer": "the answer was not the right one",

@@ -7,7 +7,7 @@ from html import escape
 
 from ctxfold.bench.reports import outline
 from ctxfold.bench.reports.plot import plot
-from ctxfold.bench.task import Json
+from ctxfold.core.items import Json
 
 _HEAD = """<!doctype html>
 <html lang="en">

@@ -89,13 +89,16 @@ class CommandRunner:
 
     def _run(self, line: str) -> tuple[str, Commands]:
         conversation, mirror = self._conversation, self._conversation.mirror
-        commands = Commands(conversation.engine, mirror.surface, conversation.terms(), False)
+        commands = Commands(
+            conversation.engine, mirror.surface, conversation.terms(), restores_exactly=False
+        )
         text = commands.run(line)
         if line.split()[:1] == ["stats"]:
             text += "\n" + totals.describe(conversation)
         elif line.split()[:1] == ["context"]:
             for outcome, count in mirror.brackets.outcomes.items():
-                text += f"\nCompactions {outcome}: {count}." * (outcome != "committed")
+                if outcome != "committed":
+                    text += f"\nCompactions {outcome}: {count}."
             if mirror.unreadable:
                 text += f"\nLeft alone, as of an unknown version: events {mirror.unreadable[:20]}."
         return text, commands

@@ -60,7 +60,7 @@ class Hooks:
         yield from self._edit(self.conversation.terms(), at_end=False)
 
     def guard(self, params: Json) -> Job[str | None]:
-        yield from ()
+        yield from ()  # every hook is a job, though this one has no task
         if params["name"] in self._engine.tool_names:
             return None
         return guard.refusal(self._mirror.surface, Call("", params["name"], params["arguments"]))

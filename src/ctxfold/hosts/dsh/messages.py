@@ -22,6 +22,7 @@ _NOTE_ID = re.compile(
     rf"({'|'.join(get_args(Cause))}):([bn]\d{{1,9}}|):[0-9a-f]+",
     re.ASCII,
 )
+_COMMAND = re.compile(r"/dcp(?:-(?=compress\b)|$| )([^\n]{0,2000})")
 _CONTROL = f"{_PREFIX}{VERSION}:control:"
 _PROMPT = f"{_PREFIX}{VERSION}:prompt:"
 _STANDING_FORMS = ("instructions", "catalog")
@@ -104,12 +105,8 @@ def command_in(message: Json) -> str | None:
     if message["source"]["kind"] != "user" and not message["id"].startswith(_CONTROL):
         return None
     text, opaque = read_content(message["content"])
-    match = (
-        None
-        if opaque
-        else re.fullmatch(r"/dcp(?:-(?=compress\b)|$| )([^\n]{0,2000})", text.strip())
-    )
-    return match[1] if match else None
+    match = _COMMAND.fullmatch(text.strip())
+    return match[1] if match and not opaque else None
 
 
 def _message(prefix: str, text: str) -> Json:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from ctxfold.core import catalog
 from ctxfold.core.configuration import choice, read_settings, with_project_file
 from ctxfold.core.errors import invalid
 from ctxfold.core.items import Json
 from ctxfold.core.profile import Profile
-from ctxfold.core.settings import Settings, Strategy
+from ctxfold.core.settings import STRATEGIES, Settings, Strategy
 from ctxfold.engine.engine import Engine
 
 _WINDOW_UNTIL_KNOWN = 1_000_000
@@ -54,7 +54,7 @@ def read_setup(hello: Json) -> Setup:
     timeout = config.pop("timeout_seconds", 1)
     if type(timeout) not in (int, float) or not 0 < timeout <= 3_600:
         raise invalid(f"timeout_seconds must be between 0 and 3600, not {timeout!r}.")
-    strategy = choice("strategy", config.pop("strategy", "auto"), get_args(Strategy))
+    strategy = choice("strategy", config.pop("strategy", "auto"), STRATEGIES)
     model = config.pop("model", {})
     if not isinstance(model, dict):
         raise invalid("model must be a mapping such as {window: 128000, input: 0.5}.")

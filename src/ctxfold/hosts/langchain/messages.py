@@ -7,16 +7,18 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
+from ctxfold.context.requests import Positions
 from ctxfold.core.items import Json
 from ctxfold.core.usage import Usage
 from ctxfold.formats.langchain import LangChainMessages, is_reasoning
-from ctxfold.hosts.shared import views_of
 
 _ANSWER = ("tool_call_id", "name", "status")
 _ROLES = {"human": "user", "HumanMessageChunk": "user", "function": "user"}
 
 
 class LiveMessages(LangChainMessages):
+    unsent = frozenset({"response_metadata", "usage_metadata"})
+
     def dump(self, message: Json) -> Json:
         """Keep what the model is sent. Ids and metadata differ from one run to the next."""
         content = message["content"]
@@ -33,13 +35,19 @@ class LiveMessages(LangChainMessages):
 class History:
     def __init__(self, messages: Sequence[BaseMessage]) -> None:
         self._messages = messages
-        self.views = views_of(messages, without="artifact")
+        self.views = [
+            fields if fields.get("artifact") is None else {**fields, "artifact": None}
+            for fields in map(vars, messages)
+        ]
+        """Each message's own fields, uncopied. An artifact may be any object, and is left out."""
 
-    def natives(self, sent: list[Json]) -> list[Any]:
+    def natives(self, sent: list[Json], positions: Positions) -> list[Any]:
         """Return the message behind each view, and a new one for whatever ctxfold wrote."""
-        known = dict(zip(map(id, self.views), self._messages, strict=True))
         replies = (message for message in self._messages if isinstance(message, AIMessage))
-        return [known.get(id(entry)) or _written(entry, replies) for entry in sent]
+        return [
+            _written(entry, replies) if position is None else self._messages[position]
+            for entry, position in zip(sent, positions, strict=True)
+        ]
 
 
 def usage_of(reply: BaseMessage | None) -> Usage | None:

@@ -7,22 +7,24 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 from hashlib import sha256
-from itertools import accumulate, count, groupby
+from itertools import groupby
 from operator import is_
 from typing import Any
 
 from pydantic_ai import messages as native
 from pydantic_core import to_jsonable_python
 
+from ctxfold.context.requests import Positions
 from ctxfold.core.items import Json
 from ctxfold.formats.pydantic_ai import PydanticAIParts
-from ctxfold.hosts.shared import views_of
 
 _KEPT = ("tool_name", "tool_call_id", "tool_kind", "outcome", "speaker", "scope", "opens_reply")
 _NO_MESSAGE = -1
 
 
 class LiveParts(PydanticAIParts):
+    unsent = frozenset({"provider_details", "otel_metadata"})
+
     def dump(self, message: Json) -> Json:
         """Keep what the model is sent. Times, ids and metadata differ once a run is reloaded."""
         kind, content = message["part_kind"], message.get("content")
@@ -48,25 +50,31 @@ class LiveParts(PydanticAIParts):
 class History:
     def __init__(self, messages: Sequence[native.ModelMessage]) -> None:
         self._messages = messages
-        self._parts = [part for message in messages for part in message.parts]
-        self.views = views_of(self._parts, without="metadata")
-        self._starts = [0, *accumulate([len(message.parts) for message in messages])]
-        for start in self._starts:
-            # Claude has rules for the thinking that opens a reply. OpenAI's ids start with rs_.
-            view = self.views[start] if start < len(self.views) else {}
-            if view.get("signature") and not str(view["id"]).startswith("rs_"):
-                self.views[start] = {**view, "opens_reply": True}
+        views: list[Json] = []
+        self.views = views
+        """Each part's own fields, uncopied. Metadata may be any object, and is left out."""
+        self._starts = starts = [0]
+        for message in messages:  # in one pass, since the time goes into fetching each object
+            for part in message.parts:
+                view = vars(part)
+                if view.get("metadata") is not None:
+                    view = {**view, "metadata": None}
+                if "signature" in view and len(views) == starts[-1] and _is_claudes(view):
+                    view = {**view, "opens_reply": True}
+                views.append(view)
+            starts.append(len(views))
 
-    def natives(self, sent: list[Json]) -> list[native.ModelMessage]:
+    def natives(self, sent: list[Json], positions: Positions) -> list[native.ModelMessage]:
         """Return the messages for these views. One that has all its parts is the same object."""
-        positions = dict(zip(map(id, self.views), count()))
         placed = [
-            (_NO_MESSAGE, _written(entry))
-            if (position := positions.get(id(entry))) is None
-            else (bisect_right(self._starts, position) - 1, self._parts[position])
-            for entry in sent
+            (_NO_MESSAGE, _written(entry)) if position is None else self._part(position)
+            for entry, position in zip(sent, positions, strict=True)
         ]
         return [self._message(list(group)) for _, group in groupby(placed, self._reply_of)]
+
+    def _part(self, position: int) -> tuple[int, Any]:
+        index = bisect_right(self._starts, position) - 1
+        return index, self._messages[index].parts[position - self._starts[index]]
 
     def _reply_of(self, placed: tuple[int, Any]) -> int:
         """All parts between two replies form one request."""
@@ -83,6 +91,11 @@ class History:
             return message
         kept: Any = list(parts)  # of whichever kind the message is
         return replace(message, parts=kept)
+
+
+def _is_claudes(thinking: Json) -> bool:
+    """Claude has rules for the thinking that opens a reply. OpenAI's ids start with rs_."""
+    return bool(thinking["signature"]) and not str(thinking["id"]).startswith("rs_")
 
 
 def _written(entry: Json) -> native.ModelRequestPart:

@@ -4,7 +4,6 @@ from ctxfold.hosts.shared.conversations import Conversations, Options
 from ctxfold.hosts.shared.extras import needs_extra
 from ctxfold.hosts.shared.recent import Recent
 from ctxfold.hosts.shared.step import Step, may_copy_placeholder
-from ctxfold.hosts.shared.views import views_of
 
 __all__ = [
     "Conversations",
@@ -13,5 +12,4 @@ __all__ = [
     "Step",
     "may_copy_placeholder",
     "needs_extra",
-    "views_of",
 ]

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from ctxfold.context import Context, Request, SummaryRequest
+from ctxfold.context.requests import Positions
 from ctxfold.core.errors import ContextError
 from ctxfold.core.profile import Profile
 from ctxfold.core.usage import Usage
@@ -32,7 +33,7 @@ class Step:
     session: str
     profile: Profile
     history: list[Any]
-    natives: Callable[[list[Any]], list[Any]] = list
+    natives: Callable[[list[Any], Positions], list[Any]] = lambda sent, positions: list(sent)
     """Turns what a `Context` returns for this history into the framework's messages."""
     summarize: Summarize | None = None
     tools: Any = None
@@ -107,12 +108,12 @@ class Step:
 
     def _sending(self, request: Request) -> list[Any]:
         self._request = request
-        return self.natives(request.messages)
+        return self.natives(request.messages, request.positions)
 
     def _summarize(self, asked: SummaryRequest) -> Any:
         summarize = self.conversations.summarize or self.summarize
         assert summarize, "a step that prepares a request brings a summariser"
-        return summarize(replace(asked, messages=self.natives(asked.messages)))
+        return summarize(replace(asked, messages=self.natives(asked.messages, asked.positions)))
 
 
 def may_copy_placeholder(arguments: object) -> bool:
