@@ -71,7 +71,8 @@ def strings_in(text: str) -> Strings:
     order = np.argsort(row, kind="stable")
 
     def column(of_lines: Ints, of_names: Ints) -> Ints:
-        return np.concatenate([of_lines, of_names])[order]
+        joined: Ints = np.concatenate([of_lines, of_names])[order]
+        return joined
 
     row, first = row[order], column(start[long], name_start)
     last = column(_before_blanks(text, data, start[long], ends[long]), name_end)
