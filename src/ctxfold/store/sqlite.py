@@ -69,7 +69,9 @@ class SQLite(Database):
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.touch(mode=0o600)  # SQLite gives its side files the same mode
             path = str(file)
-        return sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        return sqlite3.connect(
+            path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
 
     def _set_up(self, create: bool) -> None:
         owner, version, tables = self.execute(
