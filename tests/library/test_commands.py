@@ -4,6 +4,8 @@ import json
 import os
 import random
 import re
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -38,6 +40,14 @@ def filled(store):
     with open_context(store=store, session="other") as context:
         context.prepare([CHAT.user("Another needle.")])
     return store
+
+
+def test_output_survives_a_code_page_that_lacks_its_letters(filled):
+    command = [sys.executable, "-m", "ctxfold", "sessions", "search", filled, "needle"]
+
+    output = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+
+    assert rb"\u8bb8\u53ef\u8bc1 needle" in output
 
 
 def test_the_reports_describe_a_session_and_write_nothing(filled):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import sys
 from importlib import import_module
 from pathlib import Path
 from pkgutil import iter_modules
@@ -38,3 +40,6 @@ class _Commands(click.Group):
 @click.version_option(package_name="ctxfold")
 def main() -> None:
     """Keep a long-running agent's context valid, small and cheap."""
+    # A pipe on Windows has the local code page, which lacks most of the letters in users' text.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
