@@ -21,6 +21,8 @@ from ctxfold.hosts.dsh.setup import read_setup
 from ctxfold.scripted import Reply, ScriptedModel, ToolCall
 
 PROBE = Path(__file__).parent.parent / "dsh" / "probe.mjs"
+NO_SKILLS = {"id": "tool-skill", "disabled": True}
+"""On Windows the host ships a skill, whose listing would shift every ref by one."""
 WORDS = "alpha brook cedar delta ember fjord grove haven inlet jetty knoll ledge".split()
 
 
@@ -104,7 +106,7 @@ class Dsh:
 
     @contextmanager
     def host(self, plugin={}, *, probe=None, patches=(), **options):  # noqa: B006
-        patches = [self.probe_patch(**(probe or {})), *patches]
+        patches = [NO_SKILLS, self.probe_patch(**(probe or {})), *patches]
         url, options = self.model.base_url, {"profile": self.profile, **options}
         with launch.isolated(
             self.home, self.workspace, url, plugin=plugin, patches=patches, **options

@@ -10,7 +10,7 @@ from ctxfold.core.tokens import estimate, prefix_length
 
 MARK = "[ctxfold:"
 """Starts every line that we put into a tool result."""
-_TICKS = re.compile(r"`{3,}")
+_TICKS = re.compile("```+")
 _MIDDLE_MARKER_TOKENS = 40
 
 
@@ -21,7 +21,8 @@ def heading(text: str) -> str:
 
 def fence(text: str) -> str:
     """Quote `text` unchanged, between fences that are longer than any run of ticks in it."""
-    ticks = "`" * (max(map(len, _TICKS.findall(text)), default=2) + 1)
+    runs = _TICKS.findall(text) if "`" in text else ()
+    ticks = "`" * (max(map(len, runs), default=2) + 1)
     return f"{ticks}\n{text}\n{ticks}"
 
 
