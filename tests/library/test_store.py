@@ -247,9 +247,10 @@ class TestSQLiteFile:
             context.save([CHAT.user("Hi.")])
             assert {file.stat().st_mode & 0o777 for file in tmp_path.glob("*/*")} == {0o600}
 
-    def test_a_store_in_format_1_still_opens(self, tmp_path):
-        """The file is what `python -m support.format_one` wrote when that format was new."""
-        file = shutil.copy(TESTS / "library" / "data" / "format-1.sqlite", tmp_path)
+    @pytest.mark.parametrize("name", ["format-1.sqlite", "format-1-snapshots.sqlite"])
+    def test_a_store_in_format_1_still_opens(self, name, tmp_path):
+        """Each file is what `python -m support.format_one` wrote in the version that added it."""
+        file = shutil.copy(TESTS / "library" / "data" / name, tmp_path)
         with open_sample(file) as context:
             assert context.history() == HISTORY
             assert context.stats()["blocks"] == {"b1": "consumed", "b2": "active"}

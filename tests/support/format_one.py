@@ -6,6 +6,7 @@ from support.contexts import compress, cut
 from support.dialects import CHAT, reading_session
 
 from ctxfold import Context, Profile, Summary
+from ctxfold.context import view
 
 HISTORY = [CHAT.system("检查 \udc80"), *reading_session(steps=7, lines=30)]
 
@@ -33,4 +34,5 @@ def write(file):
 
 
 if __name__ == "__main__":
+    view.SNAPSHOT_EVERY = 1
     write(sys.argv[1])
