@@ -128,9 +128,8 @@ def test_run_does_a_task_in_the_headless_profile(dsh, installed):
     environment = environ | isolated_environment(dsh.home, dsh.model.base_url)
 
     def run(*command):
-        return subprocess.run(
-            command, env=environment, cwd=dsh.workspace, capture_output=True, text=True, check=True
-        )
+        output = {"capture_output": True, "encoding": "utf-8", "errors": "replace"}
+        return subprocess.run(command, env=environment, cwd=dsh.workspace, check=True, **output)
 
     dsh.home.mkdir()
     (dsh.home / "cordis.patch.yml").write_text("- {id: session-title-llm, disabled: true}\n")
