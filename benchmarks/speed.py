@@ -18,7 +18,7 @@ import tempfile
 import time
 import tracemalloc
 from contextlib import closing
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from histories import arrivals, generate
@@ -148,6 +148,12 @@ def beside_peer(name, histories, formats=("openai",)):
                 row(f"{name}: reopening", *in_new_processes(*reopenings(*paths)))
 
 
+def largest_recorded(folder):
+    for path in sorted(folder.glob("*.json.gz") if folder else (), key=os.path.getsize)[-3:]:
+        history = json.loads(gzip.decompress(path.read_bytes()))
+        yield f"{path.name[:16]}, {len(history)} messages", history
+
+
 def peer_table(options):
     print(f"{'':52}{'ctxfold':>10}{'peer':>10}{'ratio':>8}")
     list(our_steps(arrivals(generate(400, seed=1), "openai"), ":memory:"))  # pays for lazy imports
@@ -155,17 +161,16 @@ def peer_table(options):
         seeds = range(options.seed, options.seed + max(FEWEST_MESSAGES // size, 1))
         histories = [generate(size, seed) for seed in seeds]
         beside_peer(f"{size} messages", histories, options.formats)
-    recorded = options.recorded.glob("*.json.gz") if options.recorded else ()
-    for path in sorted(recorded, key=os.path.getsize)[-3:]:
-        beside_peer(path.name[:30], [json.loads(gzip.decompress(path.read_bytes()))])
+    for name, history in largest_recorded(options.recorded):
+        beside_peer(name, [history])
     row("import", *in_new_processes(("", "from ctxfold import Context"), ("", "import agents")))
 
 
 def memory_table(options):
     list(our_steps(arrivals(generate(400, seed=1), "openai"), ":memory:"))
-    for size in options.sizes[1:]:
-        share = memory_share(generate(size, options.seed))
-        row(f"{size} messages: extra memory / history's", share)
+    generated = ((f"{size} messages", generate(size, options.seed)) for size in options.sizes[1:])
+    for name, history in chain(generated, largest_recorded(options.recorded)):
+        row(f"{name}: extra / own memory", memory_share(history))
 
 
 def operations(history, folder):
