@@ -8,7 +8,7 @@ process that reopens the store arrives where the one that wrote it was.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ctxfold.context.bulk import in_bulk
@@ -51,11 +51,17 @@ class LastRequest(NamedTuple):
 
 
 def encode_edit(edit: Edit) -> list[Any]:
-    return [_EDIT_NAMES[type(edit)], *astuple(edit)]
+    return [_EDIT_NAMES[type(edit)], *_values(edit)]
+
+
+def _values(value: Edit | Note) -> list[Any]:
+    """`astuple` would copy every field, at ten times the cost."""
+    members = (getattr(value, name) for name in value.__match_args__)
+    return [_values(member) if isinstance(member, Note) else member for member in members]
 
 
 def decode_edit(fields: list[Any]) -> Edit:
-    values: list[Any] = [Note(*v) if isinstance(v, list | tuple) else v for v in fields[1:]]
+    values: list[Any] = [Note(*v) if isinstance(v, list) else v for v in fields[1:]]
     return _EDITS[fields[0]](*values)
 
 
