@@ -19,6 +19,7 @@ import time
 from pathlib import Path
 
 from histories import arrivals, generate
+from timing import cpu
 
 os.environ.update(
     LANGSMITH_TRACING="false", OPENAI_AGENTS_DISABLE_TRACING="1", PYDANTIC_AI_NO_BANNER="1"
@@ -29,12 +30,6 @@ SINGLE_STEPS = 1_000
 SUMMARY = "Goal, decisions, files touched, next steps. " * 10
 OPTIONS = {"model": "deepseek-flash", "session": "bench", "summarize": lambda request: SUMMARY}
 wait = asyncio.new_event_loop().run_until_complete
-
-
-def cpu(work, *arguments):
-    start = time.process_time()
-    work(*arguments)
-    return (time.process_time() - start) * 1e3
 
 
 def median(work):

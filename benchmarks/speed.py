@@ -22,6 +22,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from histories import arrivals, generate
+from timing import cpu
 
 from ctxfold import Context
 
@@ -34,12 +35,6 @@ FEWEST_MESSAGES = 6_000
 PEER_SAMPLES = 100
 STEPS_PER_TURN = 50
 wait = asyncio.new_event_loop().run_until_complete
-
-
-def cpu(work):
-    start = time.process_time()
-    work()
-    return (time.process_time() - start) * 1e3
 
 
 def in_new_processes(*programs, runs=7):

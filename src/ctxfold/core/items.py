@@ -147,17 +147,6 @@ class Unit:
         made = (call for item in self.items if not item.dropped for call in item.calls)
         return [call for call in made if id(call) not in answered]
 
-    def open_call(self, call_id: str) -> Call | None:
-        """Return the first of those calls that has this id."""
-        answered = None
-        for item in self.items:
-            for call in item.calls:
-                if call.id == call_id and not item.dropped:
-                    answered = answered or [id(other.answers) for other in self.items]
-                    if id(call) not in answered:
-                        return call
-        return None
-
     def with_items(self, items: tuple[Item, ...]) -> Unit:
         tokens = sum([item.tokens for item in items if not item.dropped])
         return Unit(items, self.number, items[-1].number, self.step, tokens)

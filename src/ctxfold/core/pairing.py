@@ -29,10 +29,11 @@ def _answer(units: list[Unit], result: Item) -> bool:
             break
         if unit.role != "assistant":
             continue
-        if call := unit.open_call(result.call_id):
-            result.answers = call
-            _merge(units, position, result)
-            return True
+        for call in unit.unanswered():
+            if call.id == result.call_id:
+                result.answers = call
+                _merge(units, position, result)
+                return True
         # Only replies that came back to back can still be waiting for this result.
         if position == 0 or units[position - 1].items[-1].role != "assistant":
             break

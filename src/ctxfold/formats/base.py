@@ -113,6 +113,11 @@ def text_field(holder: Json, key: str, where: str = "") -> str:
     return value
 
 
+def is_openai_reasoning(block: Json) -> bool:
+    """Unlike Claude's thinking, it asks nothing of the messages around it."""
+    return str(block.get("id")).startswith("rs_")
+
+
 def opaque_tokens(value: Any, key: str = "") -> int:
     """Estimate a part that we do not read. Encoded bytes cost far less than their length."""
     if isinstance(value, str):

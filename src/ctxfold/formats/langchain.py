@@ -9,7 +9,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from ctxfold.core.items import Call, Item, Json
-from ctxfold.formats.base import Format, Malformed, json_text, opaque_tokens, text_field, with_text
+from ctxfold.formats.base import (
+    Format,
+    Malformed,
+    is_openai_reasoning,
+    json_text,
+    opaque_tokens,
+    text_field,
+    with_text,
+)
 
 _REASONING = frozenset({"thinking", "redacted_thinking", "reasoning", "reasoning_content"})
 _CALLS = frozenset({"tool_use", "tool_call", "invalid_tool_call", "function_call"})
@@ -79,8 +87,7 @@ def _reply(message: Json, text: str, blocks: list[Json]) -> Item:
             size += opaque_tokens(block)
     reasoning = "\n".join(thought for thought in thoughts if thought and isinstance(thought, str))
     calls = tuple(map(_call, message.get("tool_calls") or ()))
-    # OpenAI's reasoning items, whose ids start so, ask nothing of the messages around them.
-    signed = any(is_reasoning(b) and not str(b.get("id")).startswith("rs_") for b in blocks)
+    signed = any(is_reasoning(block) and not is_openai_reasoning(block) for block in blocks)
     return Item("assistant", text, reasoning, calls, opaque_tokens=size, signed=signed)
 
 

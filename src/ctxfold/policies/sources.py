@@ -115,7 +115,7 @@ class Sources:
     def read(self, text: str) -> Text:
         """Split a new text. Its pairs are remembered for when it becomes a source."""
         lines = split(text)
-        self._pairs[text] = pairs = _pairs(lines)
+        pairs = self._pairs[text] = self._pairs.get(text) or _pairs(lines)
         return Text(lines, pairs)
 
     def known_rows(self, text: Text) -> Iterator[int]:

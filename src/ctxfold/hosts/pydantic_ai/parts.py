@@ -16,6 +16,7 @@ from pydantic_core import to_jsonable_python
 
 from ctxfold.context.requests import Positions
 from ctxfold.core.items import Json
+from ctxfold.formats.base import is_openai_reasoning
 from ctxfold.formats.pydantic_ai import PydanticAIParts
 
 _KEPT = ("tool_name", "tool_call_id", "tool_kind", "outcome", "speaker", "scope", "opens_reply")
@@ -94,8 +95,8 @@ class History:
 
 
 def _is_claudes(thinking: Json) -> bool:
-    """Claude has rules for the thinking that opens a reply. OpenAI's ids start with rs_."""
-    return bool(thinking["signature"]) and not str(thinking["id"]).startswith("rs_")
+    """Claude has rules for the thinking that opens a reply."""
+    return bool(thinking["signature"]) and not is_openai_reasoning(thinking)
 
 
 def _written(entry: Json) -> native.ModelRequestPart:
