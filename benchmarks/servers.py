@@ -20,8 +20,8 @@ TESTS = Path(__file__).parents[1] / "tests"
 sys.path.insert(0, str(TESTS))
 runpy.run_path(str(TESTS / "conftest.py"))  # turns telemetry off
 
-from frameworks.drivers import FRAMEWORKS, driver_class  # noqa: E402
-from frameworks.fleet import run_fleet  # noqa: E402
+from hosts.drivers import FRAMEWORKS, driver_class  # noqa: E402
+from hosts.fleet import run_fleet  # noqa: E402
 from support.postgres import PostgresServer  # noqa: E402
 
 from ctxfold.scripted import Reply, ScriptedModel  # noqa: E402

@@ -20,7 +20,7 @@ from ctxfold.hosts.dsh.mirror import Mirror
 from ctxfold.hosts.dsh.setup import read_setup
 from ctxfold.scripted import Reply, ScriptedModel, ToolCall
 
-PROBE = Path(__file__).parent.parent / "dsh" / "probe.mjs"
+PROBE = Path(__file__).parent.parent / "hosts" / "dsh" / "probe.mjs"
 NO_SKILLS = {"id": "tool-skill", "disabled": True}
 """On Windows the host ships a skill, whose listing would shift every ref by one."""
 WORDS = "alpha brook cedar delta ember fjord grove haven inlet jetty knoll ledge".split()

@@ -8,10 +8,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from ctxfold.core.catalog import look_up
 from ctxfold.core.errors import invalid
 from ctxfold.core.profile import Profile
 from ctxfold.core.settings import STRATEGIES
+from ctxfold.providers import look_up
 
 SCRIPTED = "scripted"
 _SCRIPTED_PRICED_AS = "deepseek-flash"

@@ -12,8 +12,8 @@ from ctxfold.bench.design import Design
 from ctxfold.bench.schedule import Limits
 from ctxfold.bench.usage import all_tokens, estimate, summed, usage_of
 from ctxfold.core.errors import ContextError
-from ctxfold.core.overflow import read_overflow
 from ctxfold.core.usage import Usage
+from ctxfold.providers import read_overflow
 
 _REFUSALS = (400, 413, 422)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from ctxfold.core import catalog
+from ctxfold import providers
 from ctxfold.core.items import Json
 from ctxfold.demo.run import Run, Step, run_job
 from ctxfold.hosts.dsh.launch import dsh_command
@@ -34,7 +34,7 @@ def command(as_json: bool) -> None:
             label: run_job(Path(name, label), plugin, logs=_LOGS, compress_after=_COMPRESS_AFTER)
             for label, plugin in configs.items()
         }
-    totals = {label: run.totals(catalog.resolve(_PRICED_AS)) for label, run in runs.items()}
+    totals = {label: run.totals(providers.resolve(_PRICED_AS)) for label, run in runs.items()}
     same = runs["with"].report == runs["without"].report
     if as_json:
         steps = [asdict(step) for step in runs["with"].steps]

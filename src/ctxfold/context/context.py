@@ -10,6 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
+from ctxfold import providers
 from ctxfold.context import drivers
 from ctxfold.context.bulk import in_bulk
 from ctxfold.context.conversation import Conversation
@@ -18,7 +19,7 @@ from ctxfold.context.options import Options
 from ctxfold.context.requesting import Requester
 from ctxfold.context.requests import Request, SummaryRequest
 from ctxfold.context.values import clone
-from ctxfold.core import catalog
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.configuration import choice, read_settings, with_project_file
 from ctxfold.core.draft import Change, Draft
 from ctxfold.core.errors import invalid
@@ -26,8 +27,7 @@ from ctxfold.core.items import Call, Json
 from ctxfold.core.profile import Profile
 from ctxfold.core.settings import STRATEGIES, Strategy
 from ctxfold.core.surface import Surface
-from ctxfold.core.terms import Terms
-from ctxfold.engine import guard, recall, restoring, search
+from ctxfold.engine import placeholders, recall, restoring, search
 from ctxfold.engine.commands import Commands
 from ctxfold.engine.effects import Transition
 from ctxfold.engine.engine import Engine
@@ -78,7 +78,7 @@ class Context:
         if not isinstance(format, Format):
             format = FORMATS[choice("format", format, tuple(FORMATS))]
         settings = with_project_file(read_settings(config), Path(os.curdir))
-        self.session, self.profile, self._format = session, catalog.resolve(model), format
+        self.session, self.profile, self._format = session, providers.resolve(model), format
         self._engine = Engine(choice("strategy", strategy, STRATEGIES), settings)
         self._options = Options(
             session=session,
@@ -196,7 +196,7 @@ class Context:
         Where several runs fork one session at the same time, `history` says which one is meant.
         """
         return self._editor.edit(
-            lambda surface, terms: self._engine.run_tool(surface, terms, name, arguments),
+            lambda surface, conditions: self._engine.run_tool(surface, conditions, name, arguments),
             None if history is None else self._requester.originals(history),
         )
 
@@ -209,10 +209,10 @@ class Context:
     ) -> str | None:
         """Return the result to give in place of a call that copies one of our placeholders."""
         text = arguments if isinstance(arguments, str) else json.dumps(arguments, default=repr)
-        if name in self.tool_names or guard.PLACEHOLDER_START not in text:
+        if name in self.tool_names or placeholders.PLACEHOLDER_START not in text:
             return None
         return self._editor.read(
-            lambda surface: guard.refusal(surface, Call("", name, text)),
+            lambda surface: placeholders.refusal(surface, Call("", name, text)),
             None if history is None else self._requester.originals(history),
         )
 
@@ -243,8 +243,8 @@ class Context:
         For "compress", the output is the message to append to the history as the next prompt.
         """
 
-        def run(surface: Surface, terms: Terms) -> tuple[str, Draft]:
-            commands = Commands(self._engine, surface, terms, restores_exactly=True)
+        def run(surface: Surface, conditions: Conditions) -> tuple[str, Draft]:
+            commands = Commands(self._engine, surface, conditions, restores_exactly=True)
             output = commands.run(_text("line", line).strip().removeprefix("/dcp"))
             return commands.prompt or output, commands.draft
 

@@ -14,8 +14,8 @@ from ctxfold.context.snapshots import Snapshot
 from ctxfold.core.errors import invalid
 from ctxfold.core.items import Json
 from ctxfold.core.profile import Profile
-from ctxfold.core.usage import read_usage
 from ctxfold.formats import Format
+from ctxfold.providers import read_usage
 from ctxfold.store import Conflict, Database, SessionLog
 
 T = TypeVar("T")

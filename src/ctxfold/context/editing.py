@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from ctxfold.context.conversation import Conversation
 from ctxfold.context.options import Options
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
 from ctxfold.core.errors import Refused, invalid
 from ctxfold.core.surface import Surface
-from ctxfold.core.terms import Terms
 
 T = TypeVar("T")
 History = Sequence[Any] | None
@@ -39,11 +39,13 @@ class Editor:
             except Refused as refusal:
                 raise invalid(str(refusal).removesuffix(".") + ".") from None
 
-    def edit(self, act: Callable[[Surface, Terms], tuple[T, Draft]], history: History = None) -> T:
+    def edit(
+        self, act: Callable[[Surface, Conditions], tuple[T, Draft]], history: History = None
+    ) -> T:
         conversation = self.conversation
 
         def write(surface: Surface) -> tuple[T, Draft]:
-            result, draft = act(surface, self._terms())
+            result, draft = act(surface, self._conditions())
             conversation.commit(conversation.path.view.plan_events(draft))
             return result, draft
 
@@ -52,15 +54,15 @@ class Editor:
         return result
 
     def change(self, act: Callable[[Draft], None]) -> None:
-        def drafted(surface: Surface, terms: Terms) -> tuple[None, Draft]:
+        def drafted(surface: Surface, conditions: Conditions) -> tuple[None, Draft]:
             act(draft := Draft(surface))
             return None, draft
 
         self.edit(drafted)
 
-    def _terms(self) -> Terms:
-        """Return the terms of the last request, as they stand now."""
+    def _conditions(self) -> Conditions:
+        """Return the conditions of the last request, as they stand now."""
         session, options = self.conversation.session, self.options
         last = session.last_request
         sizes = (last.overhead, last.max_output) if last else (options.engine.own_overhead, None)
-        return session.gauge.terms(options.profile, *sizes, options.clock())
+        return session.gauge.conditions(options.profile, *sizes, options.clock())

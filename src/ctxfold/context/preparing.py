@@ -14,15 +14,15 @@ from ctxfold.context.options import Options, logger
 from ctxfold.context.rendering import Rendering
 from ctxfold.context.requests import Request, SummaryRequest
 from ctxfold.context.session import Event, Session
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
 from ctxfold.core.errors import ContextError
-from ctxfold.core.terms import Terms
-from ctxfold.core.usage import read_usage
 from ctxfold.engine.effects import Summary, SummaryCall, Transition
 from ctxfold.engine.gauge import Sent
 from ctxfold.engine.meter import Purpose
 from ctxfold.engine.summaries import failure
 from ctxfold.engine.transitions import NEW_WINDOW
+from ctxfold.providers import read_usage
 from ctxfold.store import Conflict
 
 
@@ -73,46 +73,54 @@ class Preparation:
         if self._history_saved:  # a message saved since then must stay the newest
             self._unsaved = [event for event in self._unsaved if event[0] != "tip"]
         view = conversation.path.view
-        surface, plan, terms = view.refresh(), view.plan, self._terms()
-        draft = Draft(surface) if self._is_retry(terms) else (yield from self._step(terms))
+        surface, plan, conditions = view.refresh(), view.plan, self._conditions()
+        draft = (
+            Draft(surface) if self._is_retry(conditions) else (yield from self._step(conditions))
+        )
         if self._transition:
             conversation.catch_up()
             if conversation.path.view is not view or (view.refresh() and view.plan != plan):
                 raise Conflict
-        request = self._commit(draft, terms)
+        request = self._commit(draft, conditions)
         yield from self._after_transition()
         return request
 
-    def _terms(self) -> Terms:
+    def _conditions(self) -> Conditions:
         path, options = self.conversation.path, self.options
         system = sum(item.tokens for message in path.system for item in path.format.read(message))
         overhead, max_output = self.prompt.overhead + system, self.prompt.max_output
-        terms = path.session.gauge.terms(options.profile, overhead, max_output, options.clock())
+        conditions = path.session.gauge.conditions(
+            options.profile, overhead, max_output, options.clock()
+        )
         if path.is_sliding:
             options.warn_once(
                 "The history keeps losing its oldest messages, so no summary of it can be reused "
                 "and none is requested. Pass the whole history; ctxfold does the trimming."
             )
-        if terms.room < terms.window // 10 and options.engine.strategy != "off":
+        if conditions.room < conditions.window // 10 and options.engine.strategy != "off":
             options.warn_once(
                 "The system prompt, the tools and the reply take nearly the whole window, and "
                 "ctxfold cannot shorten those."
             )
         can_summarize = bool(options.summarize) and not path.is_sliding
-        return terms._replace(refused=self.refused, can_summarize=can_summarize)
+        return conditions._replace(refused=self.refused, can_summarize=can_summarize)
 
-    def _is_retry(self, terms: Terms) -> bool:
+    def _is_retry(self, conditions: Conditions) -> bool:
         """Tell whether this very request was prepared last, and can be sent again as it was."""
         path, last = self.conversation.path, self.conversation.session.last_request
         return (
             last is not None
             and (last.tip, last.plan) == (path.tip, path.view.plan)
-            and path.view.surface.tokens <= terms.room
-            and not (terms.refused or terms.cache_expired or NEW_WINDOW in path.view.surface.memory)
+            and path.view.surface.tokens <= conditions.room
+            and not (
+                conditions.refused
+                or conditions.cache_expired
+                or NEW_WINDOW in path.view.surface.memory
+            )
         )
 
-    def _step(self, terms: Terms) -> Work[Draft]:
-        steps = self.options.engine.step(self.conversation.path.view.surface, terms)
+    def _step(self, conditions: Conditions) -> Work[Draft]:
+        steps = self.options.engine.step(self.conversation.path.view.surface, conditions)
         outcome: Any = None
         try:
             while True:
@@ -143,7 +151,7 @@ class Preparation:
 
     def _summary(self, call: SummaryCall) -> Work[Summary | Exception]:
         self._require_running()
-        assert self.options.summarize, "the engine asks only if the terms allow it"
+        assert self.options.summarize, "the engine asks only if the conditions allow it"
         prompt, conversation = self.prompt, self.conversation
         shown = conversation.renderer.excerpt(call.units, prompt.history)
         messages = [*shown.messages, conversation.path.format.note(call.instruction)]
@@ -169,21 +177,23 @@ class Preparation:
         with self.conversation.set_aside():
             return (yield callback)
 
-    def _commit(self, draft: Draft, terms: Terms) -> Request:
+    def _commit(self, draft: Draft, conditions: Conditions) -> Request:
         conversation = self.conversation
         path, session = conversation.path, conversation.session
         events = path.view.plan_events(draft)
         plan = len(session.plans) + len(events) - 1 if events else path.view.plan
         if self._transition:
             events.append(["outcome", self._transition[0], self._outcome(draft), False])
-        sent = Sent.of(draft.surface, terms.overhead, self.options.clock())
+        sent = Sent.of(draft.surface, conditions.overhead, self.options.clock())
         try:
             events.append(self._reserve("request", sent.tokens, self.prompt.max_output or 0))
         except ContextError:
             conversation.commit(self._unsaved + events)  # a summary that was paid for is kept
             self._unsaved = []
             raise
-        events.append(["request", sent, path.tip, plan, terms.overhead, self.prompt.max_output])
+        events.append(
+            ["request", sent, path.tip, plan, conditions.overhead, self.prompt.max_output]
+        )
         conversation.commit(self._unsaved + events, path.view.snapshot_if_due())
         self._unsaved = []
         path.view.refresh()

@@ -12,10 +12,10 @@ from ctxfold.context.preparing import Preparation, Prompt
 from ctxfold.context.requests import Request
 from ctxfold.context.values import plain, witness
 from ctxfold.core.errors import ContextError, invalid
-from ctxfold.core.overflow import read_overflow
 from ctxfold.core.tokens import estimate
 from ctxfold.engine.gauge import MOST_REFUSALS
 from ctxfold.formats.base import Malformed, json_text
+from ctxfold.providers import read_overflow
 
 _CUT_OFF = ("max_tokens", "length", "max_output_tokens")
 

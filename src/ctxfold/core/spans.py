@@ -5,33 +5,33 @@ from __future__ import annotations
 from collections.abc import Callable
 from itertools import takewhile
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.items import Unit
 from ctxfold.core.surface import Surface
-from ctxfold.core.terms import Terms
 
 
 def runs(
-    surface: Surface, terms: Terms, start: int, end: int, eligible: Callable[[Unit], bool]
+    surface: Surface, conditions: Conditions, start: int, end: int, eligible: Callable[[Unit], bool]
 ) -> list[tuple[int, int]]:
     """Return the longest half-open spans of eligible units within `start` to `end`, in order."""
     found, begin = [], start
     for position in range(start, end + 1):
         if position == end or not eligible(surface.units[position]):
-            stop = last_opening(surface, terms, begin, position)
+            stop = last_opening(surface, conditions, begin, position)
             if stop > begin:
                 found.append((begin, stop))
             begin = position + 1
     return found
 
 
-def last_opening(surface: Surface, terms: Terms, start: int, end: int) -> int:
+def last_opening(surface: Surface, conditions: Conditions, start: int, end: int) -> int:
     """Return the last position up to `end` before which a note may stand, or else `start`.
 
     A note starts a new turn. Anthropic wants the turn in progress to begin with its thinking
     block, so while one does, a note may precede only a step that has thinking of its own.
     """
     units = surface.units
-    if terms.binds_reasoning or end <= start or end >= len(units):
+    if conditions.binds_reasoning or end <= start or end >= len(units):
         return end
     if units[end].role != "assistant" or _thinks(units[end]):
         return end
@@ -45,9 +45,9 @@ def last_opening(surface: Surface, terms: Terms, start: int, end: int) -> int:
     return end
 
 
-def loop_thinks(surface: Surface, terms: Terms) -> bool:
+def loop_thinks(surface: Surface, conditions: Conditions) -> bool:
     """Tell whether a tool loop is in progress whose thinking the provider will look for."""
-    if terms.binds_reasoning or not surface.units[-1].results:
+    if conditions.binds_reasoning or not surface.units[-1].results:
         return False
     loop = takewhile(lambda unit: unit.role == "assistant", reversed(surface.units))
     return any(map(_thinks, loop))

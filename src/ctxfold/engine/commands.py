@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Remember
 from ctxfold.core.errors import Refused
 from ctxfold.core.quoting import heading, one_line, quote
 from ctxfold.core.refs import span_ref
 from ctxfold.core.surface import Surface
-from ctxfold.core.terms import Terms
 from ctxfold.engine import recall, restoring
 from ctxfold.engine.engine import MANUAL, Engine
 from ctxfold.engine.listing import context_table
@@ -41,7 +41,7 @@ class Commands:
 
     engine: Engine
     surface: Surface
-    terms: Terms
+    conditions: Conditions
     restores_exactly: bool
     draft: Draft = field(init=False)
     prompt: str = ""
@@ -71,8 +71,10 @@ class Commands:
 
     def _context(self, words: list[str]) -> str:
         engine, surface = self.engine, self.surface
-        ranges = Ranges(surface, self.terms, engine.settings.compress, engine.protection)
-        table = context_table(surface, self.terms, ranges, engine.settings.references.excerpt_chars)
+        ranges = Ranges(surface, self.conditions, engine.settings.compress, engine.protection)
+        table = context_table(
+            surface, self.conditions, ranges, engine.settings.references.excerpt_chars
+        )
         states = block_states(surface)
         blocks = [f"{ref} {state}" for ref, state in list(states.items())[-20:]]
         sizes: Counter[str] = Counter()
@@ -83,7 +85,7 @@ class Commands:
         return "\n".join(
             [
                 f"Strategy {engine.strategy}; manual mode {self._manual_state()}.",
-                f"Estimated tokens: system prompt and tools {self.terms.overhead}; {parts}.",
+                f"Estimated tokens: system prompt and tools {self.conditions.overhead}; {parts}.",
                 f"Blocks: {', '.join(blocks) or 'none'}.",
                 table,
             ]
@@ -105,7 +107,7 @@ class Commands:
         if scope != "all" and not (count.isascii() and count.isdigit() and len(count) < 10):
             raise Refused("Usage: /dcp sweep [all|last=N], where N counts steps")
         self.draft = self.engine.sweep(
-            self.surface, self.terms, None if scope == "all" else int(count)
+            self.surface, self.conditions, None if scope == "all" else int(count)
         )
         saved = self.surface.tokens - self.draft.surface.tokens
         hidden = sum(change.cause in ("duplicate", "error") for change in self.draft.changes)
@@ -115,7 +117,7 @@ class Commands:
         engine = self.engine
         if "compress" not in engine.tool_names:
             raise Refused(f"The model has no compress tool here (strategy {engine.strategy}).")
-        ranges = Ranges(self.surface, self.terms, engine.settings.compress, engine.protection)
+        ranges = Ranges(self.surface, self.conditions, engine.settings.compress, engine.protection)
         if not ranges.largest():
             raise Refused(ranges.advice())
         self.prompt = heading(
@@ -156,7 +158,7 @@ class Commands:
             return f"{shown}\nThe model's context is unchanged; --into-context would change it."
         if self.restores_exactly:
             restoring.restore(self.draft, ref)
-        elif restoring.expand(self.draft, self.terms, ref):
+        elif restoring.expand(self.draft, self.conditions, ref):
             return f"{ref} is back as a quoted transcript in one message, not as the originals."
         return f"{ref} is back exactly as it was."
 

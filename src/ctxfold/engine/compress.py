@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ctxfold.core import limits
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Note
 from ctxfold.core.errors import Refused
@@ -17,7 +18,6 @@ from ctxfold.core.quoting import heading, one_line
 from ctxfold.core.refs import span_ref
 from ctxfold.core.settings import Compress
 from ctxfold.core.spans import last_opening
-from ctxfold.core.terms import Terms
 from ctxfold.core.tokens import estimate
 from ctxfold.policies.blocks import compose
 from ctxfold.policies.ranges import Ranges
@@ -33,20 +33,20 @@ class Compressor:
     ) -> None:
         self._rules, self._protection, self._mend = rules, protection, mend
 
-    def run(self, draft: Draft, terms: Terms, arguments: Json, alone: bool | None) -> str:
+    def run(self, draft: Draft, conditions: Conditions, arguments: Json, alone: bool | None) -> str:
         """`alone` tells whether this is its step's only call, if the host knows."""
         topic, entries = self._read(arguments)
         lines, refused = [], False
         for index, entry in enumerate(entries, 1):
             try:
-                lines.append(self._compress(draft, terms, topic, entry, alone))
+                lines.append(self._compress(draft, conditions, topic, entry, alone))
             except Refused as refusal:
                 lines.append(f"Range {index} refused: {refusal}.")
                 refused = True
-        return "\n".join([*lines, self._ranges(draft, terms).advice()] if refused else lines)
+        return "\n".join([*lines, self._ranges(draft, conditions).advice()] if refused else lines)
 
-    def _ranges(self, draft: Draft, terms: Terms) -> Ranges:
-        return Ranges(draft.surface, terms, self._rules, self._protection)
+    def _ranges(self, draft: Draft, conditions: Conditions) -> Ranges:
+        return Ranges(draft.surface, conditions, self._rules, self._protection)
 
     def _read(self, arguments: Json) -> tuple[str, list[Any]]:
         topic, content = arguments.get("topic"), arguments.get("content")
@@ -65,10 +65,10 @@ class Compressor:
         return one_line(topic, limits.TOPIC_CHARS).replace("]", ")"), entries
 
     def _compress(
-        self, draft: Draft, terms: Terms, topic: str, entry: Any, alone: bool | None
+        self, draft: Draft, conditions: Conditions, topic: str, entry: Any, alone: bool | None
     ) -> str:
         start_ref, end_ref, summary = _fields(entry)
-        start, end = self._ranges(draft, terms).resolve(start_ref, end_ref)
+        start, end = self._ranges(draft, conditions).resolve(start_ref, end_ref)
         trial = draft.branch()
         units = trial.surface.units[start:end]
         block = Note(trial.next_block, "block", "", summary, topic)
@@ -91,7 +91,7 @@ class Compressor:
         return f"Stored {span} as {block.ref}: about {before} tokens became {before - saved}."
 
 
-def leave_receipt(draft: Draft, terms: Terms, protection: Protection) -> None:
+def leave_receipt(draft: Draft, conditions: Conditions, protection: Protection) -> None:
     """Replace the newest step by one line if all it did was to compress, with success."""
     surface = draft.surface
     position = surface.recent_start(1)
@@ -105,7 +105,7 @@ def leave_receipt(draft: Draft, terms: Terms, protection: Protection) -> None:
     blocks = [match[1] for match in stored if match and match[1] in surface.notes]
     if (
         len(blocks) == len(stored)
-        and last_opening(surface, terms, position, position + 1) > position
+        and last_opening(surface, conditions, position, position + 1) > position
     ):
         prose = [item.text for item in unit.items if item.role == "assistant" and item.text.strip()]
         said = "; with it you said" if prose else ""

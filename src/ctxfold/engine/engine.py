@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Mask
 from ctxfold.core.errors import ContextError, invalid
@@ -11,7 +12,6 @@ from ctxfold.core.items import Item, Json
 from ctxfold.core.protection import Protection
 from ctxfold.core.settings import Settings, Strategy
 from ctxfold.core.surface import Surface
-from ctxfold.core.terms import Terms
 from ctxfold.core.tokens import estimate
 from ctxfold.engine import prompts
 from ctxfold.engine.compress import Compressor, leave_receipt
@@ -53,28 +53,28 @@ class Engine:
         elif self.strategy in ("summary", "reset"):
             self._room = Transitions(self.strategy, settings, self.protection)
 
-    def step(self, surface: Surface, terms: Terms) -> Steps[Draft]:
+    def step(self, surface: Surface, conditions: Conditions) -> Steps[Draft]:
         """Plan the edits for the next request. `surface` itself is not changed."""
         draft = Draft(surface)
         if self.strategy == "off":
             return draft
-        terms = terms._replace(own_overhead=self.own_overhead)
+        conditions = conditions._replace(own_overhead=self.own_overhead)
         prunes = self.strategy in ("auto", "dcp")
         requested = take_request(draft)
         if prunes:
-            self._prune(draft, terms)
+            self._prune(draft, conditions)
         if self._room:
-            if terms.room > 0:
-                yield from self._room.run(draft, terms, requested)
-            _require_fit(draft.surface, terms)
+            if conditions.room > 0:
+                yield from self._room.run(draft, conditions, requested)
+            _require_fit(draft.surface, conditions)
         if "compress" in self.tool_names and not self.is_manual(surface):
-            nudge(draft, terms, self.settings, self.protection)
+            nudge(draft, conditions, self.settings, self.protection)
         return draft
 
     def run_tool(
         self,
         surface: Surface,
-        terms: Terms,
+        conditions: Conditions,
         name: str,
         arguments: object,
         alone: bool | None = None,
@@ -85,7 +85,7 @@ class Engine:
                 f"{name!r} is not a tool of the strategy {self.strategy}; it has {known}."
             )
         draft = Draft(surface)
-        run = ToolRun(draft, terms, self.settings, self.protection, self._compressor, alone)
+        run = ToolRun(draft, conditions, self.settings, self.protection, self._compressor, alone)
         return run(name, arguments), draft
 
     def shorten(self, surface: Surface, result: Item) -> str | None:
@@ -107,10 +107,12 @@ class Engine:
                 if not item.original and (text := self.shorten(surface, item)) is not None:
                     draft.apply(Mask(item.ref, text, "repeat"))
 
-    def sweep(self, surface: Surface, terms: Terms, steps: int | None = None) -> Draft:
+    def sweep(self, surface: Surface, conditions: Conditions, steps: int | None = None) -> Draft:
         """Hide duplicates and failed arguments now, among the last `steps` or everywhere."""
         draft = Draft(surface)
-        self._scheduler.sweep(draft, terms, 0 if steps is None else surface.recent_start(steps))
+        self._scheduler.sweep(
+            draft, conditions, 0 if steps is None else surface.recent_start(steps)
+        )
         self.mend(draft)
         return draft
 
@@ -125,25 +127,25 @@ class Engine:
     def _is_automatic(self, surface: Surface) -> bool:
         return self.settings.manual_mode.automatic_strategies or not self.is_manual(surface)
 
-    def _prune(self, draft: Draft, terms: Terms) -> None:
-        leave_receipt(draft, terms, self.protection)
-        restate(draft, terms, self.protection)
-        if not terms.shortened_on_arrival:
+    def _prune(self, draft: Draft, conditions: Conditions) -> None:
+        leave_receipt(draft, conditions, self.protection)
+        restate(draft, conditions, self.protection)
+        if not conditions.shortened_on_arrival:
             self.shorten_arrivals(draft)
         surface, planned = draft.surface, len(draft.plan)
         if self._is_automatic(surface):
-            self._scheduler.run(draft, terms)
+            self._scheduler.run(draft, conditions)
         # Someone else's edit, such as the host's compaction, can hide a source too.
         if len(draft.plan) > planned or surface.cached < surface.recent_start(1):
             self.mend(draft, keep_recent_whole=True)
 
 
-def _require_fit(surface: Surface, terms: Terms) -> None:
-    if surface.tokens > terms.room:
+def _require_fit(surface: Surface, conditions: Conditions) -> None:
+    window, overhead, room = conditions.window, conditions.overhead, conditions.room
+    if surface.tokens > room:
         raise ContextError(
             "context_exhausted",
-            f"The request cannot be made to fit. Of a window of about {terms.window} tokens, the "
-            f"system prompt and tools take {terms.overhead}, the reply and the margin "
-            f"{terms.window - terms.overhead - terms.room}, and the messages that must stay "
-            f"{surface.tokens}.",
+            f"The request cannot be made to fit. Of a window of about {window} tokens, the "
+            f"system prompt and tools take {overhead}, the reply and the margin "
+            f"{window - overhead - room}, and the messages that must stay {surface.tokens}.",
         )

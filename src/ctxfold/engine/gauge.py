@@ -9,9 +9,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.profile import Profile, default_reserve
 from ctxfold.core.surface import Surface
-from ctxfold.core.terms import Terms
 from ctxfold.core.usage import Usage
 from ctxfold.engine.meter import Charge, Purpose
 
@@ -105,7 +105,9 @@ class Gauge:
         usage = Usage(prompt=self.corrected(tokens), output=output)
         return Charge(purpose, usage, profile.dollars(usage))
 
-    def terms(self, profile: Profile, overhead: int, max_output: int | None, now: float) -> Terms:
+    def conditions(
+        self, profile: Profile, overhead: int, max_output: int | None, now: float
+    ) -> Conditions:
         window, reserve = profile.window, max_output or default_reserve(profile.window)
         ceiling = self.ceilings.get(self.key(profile, max_output))
         if ceiling and ceiling.window < window:
@@ -115,7 +117,7 @@ class Gauge:
         if ceiling and ceiling.prompt < prompt:
             prompt, window = ceiling.prompt, min(window, ceiling.prompt + default_reserve(prompt))
         lasts = max(profile.cache_seconds, self.cache_lasted)
-        return Terms(
+        return Conditions(
             window=self._estimate_of(window),
             room=prompt - overhead,
             overhead=overhead,

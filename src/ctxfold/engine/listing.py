@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.items import Item, Unit
 from ctxfold.core.quoting import describe_call, one_line, speaker
 from ctxfold.core.refs import message_ref
 from ctxfold.core.surface import Surface
-from ctxfold.core.terms import Terms
 from ctxfold.policies.ranges import Ranges
 
 _TOKENS_PER_ROW = 40
 
 
-def _rows(terms: Terms) -> int:
-    return min(max(terms.room // 8 // _TOKENS_PER_ROW, 6), 60)
+def _rows(conditions: Conditions) -> int:
+    return min(max(conditions.room // 8 // _TOKENS_PER_ROW, 6), 60)
 
 
-def context_table(surface: Surface, terms: Terms, ranges: Ranges, excerpt: int) -> str:
+def context_table(surface: Surface, conditions: Conditions, ranges: Ranges, excerpt: int) -> str:
     """List the cuts with what follows each. On a long surface, a row spans several units."""
     lines = [
-        f"About {surface.tokens + terms.overhead} of {terms.window} tokens are in use. "
+        f"About {surface.tokens + conditions.overhead} of {conditions.window} tokens are in use. "
         "Each row: a cut, the tokens up to the next cut, and how they begin."
     ]
-    units, most = surface.units[: ranges.end], _rows(terms)
+    units, most = surface.units[: ranges.end], _rows(conditions)
     least = 1 if len(units) <= most else surface.size(0, ranges.end) // most + 1
     row: list[Unit] = []
     for position, unit in enumerate(units):
@@ -37,8 +37,8 @@ def context_table(surface: Surface, terms: Terms, ranges: Ranges, excerpt: int) 
     return "\n".join([*lines, ranges.advice()])
 
 
-def history_table(surface: Surface, terms: Terms, first: int, excerpt: int) -> str:
-    items = surface.transcript[first - 1 : first - 1 + _rows(terms)]
+def history_table(surface: Surface, conditions: Conditions, first: int, excerpt: int) -> str:
+    items = surface.transcript[first - 1 : first - 1 + _rows(conditions)]
     lines = [f"{item.ref} {item.tokens} tokens, {_item_gist(item, excerpt)}" for item in items]
     if (following := first + len(items)) <= len(surface.transcript):
         last = message_ref(len(surface.transcript))

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ctxfold.core import limits
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.errors import Refused
 from ctxfold.core.items import Item, Unit
 from ctxfold.core.quoting import MARK, fence, one_line, quote, whole_text
 from ctxfold.core.refs import parse_span, span_ref
 from ctxfold.core.surface import Surface
-from ctxfold.core.terms import Terms
 from ctxfold.core.tokens import prefix_length
 
 _SMALLEST_PAGE_TOKENS = 64
@@ -58,21 +58,21 @@ def recall(surface: Surface, ref: str) -> str:
     return whole_text(items[0]) if len(items) == 1 else quote(items)
 
 
-def page_length(text: str, terms: Terms) -> int:
+def page_length(text: str, conditions: Conditions) -> int:
     """Return how much of the start of `text` one tool result may hold."""
-    tokens = min(max(terms.room // 4, _SMALLEST_PAGE_TOKENS), _LARGEST_PAGE_TOKENS)
-    return prefix_length(text[: terms.page_limit - _FOOTER_CHARS], tokens)
+    tokens = min(max(conditions.room // 4, _SMALLEST_PAGE_TOKENS), _LARGEST_PAGE_TOKENS)
+    return prefix_length(text[: conditions.page_limit - _FOOTER_CHARS], tokens)
 
 
-def fits_a_page(text: str, terms: Terms) -> bool:
-    return page_length(text, terms) == len(text)
+def fits_a_page(text: str, conditions: Conditions) -> bool:
+    return page_length(text, conditions) == len(text)
 
 
-def page(text: str, offset: int, terms: Terms, again: str) -> str:
+def page(text: str, offset: int, conditions: Conditions, again: str) -> str:
     """Return the page at `offset`. All but the last end in a line that gives the next offset."""
     if offset > len(text):
         raise Refused(f"offset {offset} is past the end, which is at {len(text)}")
-    end = offset + page_length(text[offset : offset + terms.page_limit], terms)
+    end = offset + page_length(text[offset : offset + conditions.page_limit], conditions)
     if end == len(text):
         return text[offset:]
     return (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Mask, Note, Remember, Restore
 from ctxfold.core.errors import Refused
@@ -11,7 +12,6 @@ from ctxfold.core.items import Item
 from ctxfold.core.protection import PINNED, Protection
 from ctxfold.core.quoting import heading, quote
 from ctxfold.core.refs import span_ref
-from ctxfold.core.terms import Terms
 from ctxfold.engine.recall import family, originals
 from ctxfold.policies.blocks import block_states, compose
 
@@ -28,7 +28,7 @@ def restore(draft: Draft, ref: str) -> None:
         _unmask(draft, item)
 
 
-def expand(draft: Draft, terms: Terms, ref: str) -> bool:
+def expand(draft: Draft, conditions: Conditions, ref: str) -> bool:
     """Restore for a host that cannot turn one message into many.
 
     Masked results come back exactly. A note becomes a quoted transcript, and then the result is
@@ -57,8 +57,10 @@ def expand(draft: Draft, terms: Terms, ref: str) -> bool:
             _unmask(draft, item)
     if not draft.plan:
         raise Refused(f"{ref} is not hidden")
-    if surface.tokens > terms.room:
-        raise Refused(f"it would take {surface.tokens} tokens where there is room for {terms.room}")
+    if surface.tokens > conditions.room:
+        raise Refused(
+            f"it would take {surface.tokens} tokens where there is room for {conditions.room}"
+        )
     return quoted
 
 

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from operator import attrgetter
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
 from ctxfold.core.errors import ContextError
 from ctxfold.core.protection import Protection
 from ctxfold.core.settings import Settings
 from ctxfold.core.surface import Surface
-from ctxfold.core.terms import Terms
 from ctxfold.engine.backoff import Backoff
 from ctxfold.engine.effects import Steps
 from ctxfold.engine.summaries import SMALLEST_BLOCK_TOKENS, Summariser, block_maker
@@ -40,25 +40,27 @@ class RoomMaker:
         self._folder, self._mend = folder, mend
         self._backoff = Backoff()
 
-    def run(self, draft: Draft, terms: Terms, requested: bool) -> Steps[None]:
+    def run(self, draft: Draft, conditions: Conditions, requested: bool) -> Steps[None]:
         before = draft.surface.tokens
-        if before <= _TRIGGER * terms.room and not requested:
+        if before <= _TRIGGER * conditions.room and not requested:
             return
         trial = draft.branch()
-        yield from self._shrink(trial, draft.surface, terms, requested)
+        yield from self._shrink(trial, draft.surface, conditions, requested)
         # Short of the limit, a small gain is not worth a broken cache at every step.
-        gained = before - trial.surface.tokens >= _WORTHWHILE * terms.room
+        gained = before - trial.surface.tokens >= _WORTHWHILE * conditions.room
         paid_for = any(change.cause == "summary" for change in trial.changes)
-        if gained or paid_for or requested or before > terms.room:
+        if gained or paid_for or requested or before > conditions.room:
             draft.adopt(trial)
 
-    def _shrink(self, draft: Draft, sent: Surface, terms: Terms, requested: bool) -> Steps[None]:
+    def _shrink(
+        self, draft: Draft, sent: Surface, conditions: Conditions, requested: bool
+    ) -> Steps[None]:
         steps = self._settings.compress.retain_recent_steps
-        ladder = Ladder(draft, terms, self._protection, self._folder, steps)
-        goal, crowded = int(_GOAL * terms.room), int(_STILL_CROWDED * terms.room)
+        ladder = Ladder(draft, conditions, self._protection, self._folder, steps)
+        goal, crowded = int(_GOAL * conditions.room), int(_STILL_CROWDED * conditions.room)
         ladder.excerpt_oversized()
         # A summary that was asked for comes first, or a fold would leave it nothing to save.
-        summarised = requested and (yield from self._summarise(draft, sent, terms, requested))
+        summarised = requested and (yield from self._summarise(draft, sent, conditions, requested))
         if (requested and not summarised) or draft.surface.tokens > crowded:
             ladder.hide_old_output(goal)
             if draft.surface.tokens > crowded and ladder.close_open_loop():
@@ -66,25 +68,27 @@ class RoomMaker:
             ladder.drop_kept_output(crowded)
             self._mend(draft, True)
         if draft.surface.tokens > crowded and not requested:
-            summarised = yield from self._summarise(draft, sent, terms, requested)
-        if draft.surface.tokens > (terms.room if summarised else crowded):
+            summarised = yield from self._summarise(draft, sent, conditions, requested)
+        if draft.surface.tokens > (conditions.room if summarised else crowded):
             ladder.drop_old_prose(goal)
         # A corrected pointer can be longer than the one that it replaces, hence two rounds.
         for _ in range(2):
-            _force_fit(draft, ladder, terms.room)
+            _force_fit(draft, ladder, conditions.room)
             self._mend(draft, False)
 
-    def _summarise(self, draft: Draft, sent: Surface, terms: Terms, requested: bool) -> Steps[bool]:
+    def _summarise(
+        self, draft: Draft, sent: Surface, conditions: Conditions, requested: bool
+    ) -> Steps[bool]:
         """Replace the old notes by one summary. If that fails, the ladder goes on without it."""
         surface, settings = draft.surface, self._settings
-        if not (terms.can_summarize and settings.fold.summarize):
+        if not (conditions.can_summarize and settings.fold.summarize):
             return False
         end = surface.recent_start(max(settings.compress.retain_recent_steps, 1))
-        clearing = Clearing(surface, terms, self._protection, end)
-        least = SMALLEST_BLOCK_TOKENS if requested else 2 * _WORTHWHILE * terms.room
+        clearing = Clearing(surface, conditions, self._protection, end)
+        least = SMALLEST_BLOCK_TOKENS if requested else 2 * _WORTHWHILE * conditions.room
         if clearing.tokens < least or not (requested or self._backoff.allows()):
             return False
-        if not (yield announce("summary", sent, terms, requested)):
+        if not (yield announce("summary", sent, conditions, requested)):
             return False
         end = clearing.spans[-1][1]
         last = surface.units[end - 1].last
@@ -95,7 +99,7 @@ class RoomMaker:
                 rules, summary_tokens=min(rules.summary_tokens, clearing.tokens * 2 // 3)
             )
         try:
-            summariser = Summariser(rules, terms)
+            summariser = Summariser(rules, conditions)
             summary = yield from summariser.losing_nothing(sent, sent_end, surface.units[:end])
             clearing.apply(trial, block_maker(trial, summary, last), "summary")
         except ContextError as error:

@@ -9,13 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Mask
 from ctxfold.core.items import Unit
 from ctxfold.core.protection import Protection
 from ctxfold.core.settings import Settings
 from ctxfold.core.surface import Surface
-from ctxfold.core.terms import Terms
 from ctxfold.core.tokens import estimate
 from ctxfold.policies.duplicates import duplicates
 from ctxfold.policies.fold import Folder
@@ -34,20 +34,20 @@ class Scheduler:
         # Beside folds, and with repeats shortened on arrival, hiding duplicates saves nothing.
         self._sweeps = not folder or settings.strategies.purge_errors.enabled
 
-    def run(self, draft: Draft, terms: Terms) -> None:
+    def run(self, draft: Draft, conditions: Conditions) -> None:
         """Make the edits that pay now. Usually there are none."""
         surface = draft.surface
-        if self._folder and (terms.cache_expired or surface.steps % _FOLD_EVERY == 0):
-            self._folder.fold_if_it_pays(draft, terms, self._old_end(surface))
-        pressed = surface.tokens > _SWEEP_PRESSURE * terms.room
-        if terms.cache_expired or (pressed and not self._folder):
-            self.sweep(draft, terms, 0)
+        if self._folder and (conditions.cache_expired or surface.steps % _FOLD_EVERY == 0):
+            self._folder.fold_if_it_pays(draft, conditions, self._old_end(surface))
+        pressed = surface.tokens > _SWEEP_PRESSURE * conditions.room
+        if conditions.cache_expired or (pressed and not self._folder):
+            self.sweep(draft, conditions, 0)
         elif surface.steps % _SWEEP_EVERY == 0 and self._sweeps:
-            self.sweep(draft, terms, self._paying_start(surface, terms))
+            self.sweep(draft, conditions, self._paying_start(surface, conditions))
 
-    def sweep(self, draft: Draft, terms: Terms, start: int) -> None:
+    def sweep(self, draft: Draft, conditions: Conditions, start: int) -> None:
         """Hide duplicates and failed arguments from position `start` on, whatever it costs."""
-        for position, _, edit in list(self._proposals(draft.surface, terms)):
+        for position, _, edit in list(self._proposals(draft.surface, conditions)):
             if position < start:
                 continue
             if isinstance(edit, Mask):
@@ -59,12 +59,14 @@ class Scheduler:
     def _old_end(self, surface: Surface) -> int:
         return surface.recent_start(max(self._settings.compress.retain_recent_steps, 1))
 
-    def _proposals(self, surface: Surface, terms: Terms) -> Iterator[tuple[int, int, Mask | str]]:
+    def _proposals(
+        self, surface: Surface, conditions: Conditions
+    ) -> Iterator[tuple[int, int, Mask | str]]:
         """Yield a position, the tokens freed there, and a mask or the text of a purged step."""
         rules, end = self._settings.strategies, self._old_end(surface)
         if rules.purge_errors.enabled:
             for unit, text in failed_steps(
-                surface, terms, rules.purge_errors, self._protection, end
+                surface, conditions, rules.purge_errors, self._protection, end
             ):
                 yield surface.position(unit.ref), unit.tokens - estimate(text), text
         if rules.deduplication.enabled:
@@ -72,17 +74,17 @@ class Scheduler:
                 freed = surface.original(mask.ref).tokens - estimate(mask.text or "")
                 yield surface.position(mask.ref), freed, mask
 
-    def _paying_start(self, surface: Surface, terms: Terms) -> int:
+    def _paying_start(self, surface: Surface, conditions: Conditions) -> int:
         """Return the position from which a sweep gains most; the end if none gains."""
         freed: dict[int, int] = {}
-        for position, tokens, _ in self._proposals(surface, terms):
+        for position, tokens, _ in self._proposals(surface, conditions):
             freed[position] = freed.get(position, 0) + tokens
         best, gain, best_gain = len(surface.units), 0.0, 0.0
         for position in range(len(surface.units) - 1, min(freed, default=best) - 1, -1):
             unit, gone = surface.units[position], freed.get(position, 0)
             gain += gone * _idle(surface, unit) / 2
             if position < surface.cached:
-                gain -= terms.rewrite_cost * (unit.tokens - gone)
+                gain -= conditions.rewrite_cost * (unit.tokens - gone)
             if gone and gain > best_gain:
                 best, best_gain = position, gain
         return best

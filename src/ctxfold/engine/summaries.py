@@ -5,20 +5,20 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Mask, Note
 from ctxfold.core.errors import ContextError
 from ctxfold.core.items import Unit
-from ctxfold.core.overflow import read_overflow
 from ctxfold.core.quoting import fence, heading, quote, without_middle
 from ctxfold.core.refs import span_ref
 from ctxfold.core.settings import Transition
 from ctxfold.core.surface import Surface
-from ctxfold.core.terms import Terms
 from ctxfold.core.tokens import MESSAGE_TOKENS, estimate, prefix_length
 from ctxfold.engine.effects import Steps, Summary, SummaryCall
 from ctxfold.engine.prompts import SUMMARY_REQUEST
 from ctxfold.policies.blocks import doubts
+from ctxfold.providers import read_overflow
 
 SMALLEST_BLOCK_TOKENS = 64
 """A heading and a sentence. Anything smaller cannot gain from a summary."""
@@ -40,12 +40,14 @@ class _TooLong(Exception):
 
 
 class Summariser:
-    def __init__(self, rules: Transition, terms: Terms) -> None:
-        self._rules, self._terms = rules, terms
-        self._longest = min(rules.summary_tokens, max(terms.room // 4, 16))
+    def __init__(self, rules: Transition, conditions: Conditions) -> None:
+        self._rules, self._conditions = rules, conditions
+        self._longest = min(rules.summary_tokens, max(conditions.room // 4, 16))
         self._instruction = SUMMARY_REQUEST.format(words=self._longest // 2)
-        self._fixed = terms.overhead + estimate(self._instruction) + MESSAGE_TOKENS
-        self._input_room = terms.window - self._fixed - min(self._longest, terms.window // 16)
+        self._fixed = conditions.overhead + estimate(self._instruction) + MESSAGE_TOKENS
+        self._input_room = (
+            conditions.window - self._fixed - min(self._longest, conditions.window // 16)
+        )
 
     def dropping_oldest(self, surface: Surface, end: int) -> Steps[str]:
         """Summarise the units before `end`, without the oldest ones if they are too many."""
@@ -70,7 +72,7 @@ class Summariser:
                 return (yield from self._on_prefix(sent.units[:end]))
             except _TooLong:
                 pass
-        size = self._terms.window * 9 // 10 - 3 * self._longest - estimate(self._instruction)
+        size = self._conditions.window * 9 // 10 - 3 * self._longest - estimate(self._instruction)
         text = _transcript(_without_oversized(sent, end, size))
         for part in (size, size // 2):
             if estimate(text) > part * (_MOST_PARTS - 2):
@@ -83,7 +85,7 @@ class Summariser:
 
     def _on_prefix(self, units: Sequence[Unit]) -> Steps[str]:
         prompt = self._fixed + sum(unit.tokens for unit in units)
-        longest = min(self._longest, self._terms.window - prompt)
+        longest = min(self._longest, self._conditions.window - prompt)
         return (yield from self._ask(SummaryCall(tuple(units), self._instruction, prompt, longest)))
 
     def _in_parts(self, parts: list[str]) -> Steps[str]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from ctxfold.core import limits
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
 from ctxfold.core.errors import Refused
 from ctxfold.core.items import Json
@@ -14,7 +15,6 @@ from ctxfold.core.protection import Protection
 from ctxfold.core.quoting import MARK, fence
 from ctxfold.core.refs import parse_span
 from ctxfold.core.settings import Settings, Strategy
-from ctxfold.core.terms import Terms
 from ctxfold.engine import listing, notebook, prompts, recall, search
 from ctxfold.engine.compress import Compressor
 from ctxfold.engine.transitions import request_window, trigger, window_id
@@ -38,7 +38,7 @@ class ToolRun:
     """One call of one tool. Each method is the tool of its name."""
 
     draft: Draft
-    terms: Terms
+    conditions: Conditions
     settings: Settings
     protection: Protection
     compressor: Compressor
@@ -54,10 +54,10 @@ class ToolRun:
 
     def dcp_context(self, arguments: Json) -> str:
         excerpt = self.settings.references.excerpt_chars
-        return listing.context_table(self.draft.surface, self.terms, self._ranges(), excerpt)
+        return listing.context_table(self.draft.surface, self.conditions, self._ranges(), excerpt)
 
     def compress(self, arguments: Json) -> str:
-        return self.compressor.run(self.draft, self.terms, arguments, self.alone)
+        return self.compressor.run(self.draft, self.conditions, arguments, self.alone)
 
     def recall(self, arguments: Json) -> str:
         if "ref" not in arguments:
@@ -65,8 +65,10 @@ class ToolRun:
         surface, ref = self.draft.surface, _text(arguments, "ref").strip()
         whole, offset = recall.recall(surface, ref), _offset(arguments)
         # A page must fit beside the user's messages, or one of the two would have to be cut.
-        terms = self.terms._replace(room=min(self.terms.room, 2 * free_room(surface, self.terms)))
-        text = recall.page(whole, offset, terms, f"recall {ref}")
+        conditions = self.conditions._replace(
+            room=min(self.conditions.room, 2 * free_room(surface, self.conditions))
+        )
+        text = recall.page(whole, offset, conditions, f"recall {ref}")
         items = recall.originals(surface, ref)
         if len(items) == 1 and items[0].opaque_tokens and text == whole[offset:]:
             text += (
@@ -81,7 +83,7 @@ class ToolRun:
         if not (span := parse_span(_text(arguments, "start", "m1") or "m1")):
             raise Refused("start must be a ref such as m0007")
         excerpt = self.settings.references.excerpt_chars
-        return listing.history_table(self.draft.surface, self.terms, max(span[0], 1), excerpt)
+        return listing.history_table(self.draft.surface, self.conditions, max(span[0], 1), excerpt)
 
     def notes(self, arguments: Json) -> str:
         surface, action = self.draft.surface, _text(arguments, "action")
@@ -98,7 +100,7 @@ class ToolRun:
             text = "\n".join(notebook.listing(surface)) or notebook.hint(surface)
         else:
             raise Refused("action must be write, append, read, list or search")
-        return recall.page(text, _offset(arguments), self.terms, f"{action} again")
+        return recall.page(text, _offset(arguments), self.conditions, f"{action} again")
 
     def new_context(self, arguments: Json) -> str:
         request_window(self.draft)
@@ -106,18 +108,18 @@ class ToolRun:
 
     def context_left(self, arguments: Json) -> str:
         surface = self.draft.surface
-        left = max(trigger(self.terms, self.settings) - surface.tokens, 0)
+        left = max(trigger(self.conditions, self.settings) - surface.tokens, 0)
         return f"About {left} tokens are left in window {window_id(surface)}."
 
     def _ranges(self) -> Ranges:
-        return Ranges(self.draft.surface, self.terms, self.settings.compress, self.protection)
+        return Ranges(self.draft.surface, self.conditions, self.settings.compress, self.protection)
 
     def _hits(self, documents: list[search.Document], query: str) -> str:
         entries = [
             f"{hit.ref} {hit.speaker}, from offset {hit.offset}:\n{fence(hit.excerpt)}"
             for hit in search.search(documents, query)
         ]
-        while len(entries) > 1 and not recall.fits_a_page("\n".join(entries), self.terms):
+        while len(entries) > 1 and not recall.fits_a_page("\n".join(entries), self.conditions):
             entries.pop()
         return "\n".join(entries) or "Nothing matches. Try one distinctive word."
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Literal
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Append, Note, Remember
 from ctxfold.core.errors import ContextError
@@ -15,7 +16,6 @@ from ctxfold.core.quoting import heading
 from ctxfold.core.refs import span_ref
 from ctxfold.core.settings import Settings
 from ctxfold.core.surface import Surface
-from ctxfold.core.terms import Terms
 from ctxfold.engine import notebook
 from ctxfold.engine.backoff import Backoff
 from ctxfold.engine.effects import Steps, Transition
@@ -47,18 +47,21 @@ def window_id(surface: Surface, offset: int = 0) -> str:
     return f"w{closed + 1 + offset}"
 
 
-def trigger(terms: Terms, settings: Settings) -> int:
+def trigger(conditions: Conditions, settings: Settings) -> int:
     """Return the size of the surface beyond which a transition starts."""
-    return min(int(settings.transition.trigger_ratio * terms.window) - terms.overhead, terms.room)
+    return min(
+        int(settings.transition.trigger_ratio * conditions.window) - conditions.overhead,
+        conditions.room,
+    )
 
 
 def announce(
-    kind: Literal["summary", "reset"], surface: Surface, terms: Terms, requested: bool
+    kind: Literal["summary", "reset"], surface: Surface, conditions: Conditions, requested: bool
 ) -> Transition:
-    tokens, window = surface.tokens + terms.overhead, window_id(surface)
+    tokens, window = surface.tokens + conditions.overhead, window_id(surface)
     if requested:
         return Transition(kind, "requested", window, tokens)
-    return Transition(kind, "overflow" if terms.refused else "pressure", window, tokens)
+    return Transition(kind, "overflow" if conditions.refused else "pressure", window, tokens)
 
 
 class Transitions:
@@ -68,15 +71,15 @@ class Transitions:
         self._kind, self._settings, self._protection = kind, settings, protection
         self._backoff = Backoff()
 
-    def run(self, draft: Draft, terms: Terms, requested: bool) -> Steps[None]:
-        surface, limit = draft.surface, trigger(terms, self._settings)
-        needed = surface.tokens > terms.room
+    def run(self, draft: Draft, conditions: Conditions, requested: bool) -> Steps[None]:
+        surface, limit = draft.surface, trigger(conditions, self._settings)
+        needed = surface.tokens > conditions.room
         if not (requested or surface.tokens > limit):
             self._remind(draft, limit)
             return
-        end, clearing = self._clearing(surface, terms, limit)
-        hopeless = surface.tokens - clearing.tokens >= terms.room
-        worthwhile = requested or needed or clearing.tokens >= _WORTHWHILE_SHARE * terms.room
+        end, clearing = self._clearing(surface, conditions, limit)
+        hopeless = surface.tokens - clearing.tokens >= conditions.room
+        worthwhile = requested or needed or clearing.tokens >= _WORTHWHILE_SHARE * conditions.room
         least = SMALLEST_BLOCK_TOKENS if self._kind == "summary" else 1
         if hopeless or clearing.tokens < least or not worthwhile:
             return
@@ -84,51 +87,57 @@ class Transitions:
             if needed:
                 raise failure("the summariser failed just now, so it was not asked again yet")
             return
-        if not (yield announce(self._kind, surface, terms, requested)):
+        if not (yield announce(self._kind, surface, conditions, requested)):
             return
         if self._kind == "reset":
             clearing.apply(draft, _window_maker(draft, end), "reset")
             return
         try:
-            yield from self._summarise(draft, terms, clearing, end)
+            yield from self._summarise(draft, conditions, clearing, end)
         except ContextError as error:
             if error.code == "summary_failed":
                 self._backoff.failed()
             raise
         self._backoff.succeeded()
 
-    def _clearing(self, surface: Surface, terms: Terms, limit: int) -> tuple[int, Clearing]:
+    def _clearing(
+        self, surface: Surface, conditions: Conditions, limit: int
+    ) -> tuple[int, Clearing]:
         """Choose what leaves. If that would free too little, only protected text is spared."""
         kept = self._settings.transition.kept_user_tokens if self._kind == "summary" else 0
         answered = _answered_end(surface)
         protects = self._settings.compress.protect_user_messages
-        awaited = answered - _is_awaited(surface, answered, terms, protects)
+        awaited = answered - _is_awaited(surface, answered, conditions, protects)
         for end, keep_restored in ((awaited, True), (awaited, False), (answered, False)):
             clearing = Clearing(
                 surface,
-                terms,
+                conditions,
                 self._protection,
                 end,
-                user_tokens=min(kept, terms.room // 2),
+                user_tokens=min(kept, conditions.room // 2),
                 keep_request=False,
                 keep_restored=keep_restored,
             )
-            left = surface.tokens - clearing.tokens + _NOTE_SHARE * terms.room
-            if left < (limit if keep_restored else terms.room):
+            left = surface.tokens - clearing.tokens + _NOTE_SHARE * conditions.room
+            if left < (limit if keep_restored else conditions.room):
                 break
         return end, clearing
 
-    def _summarise(self, draft: Draft, terms: Terms, clearing: Clearing, end: int) -> Steps[None]:
+    def _summarise(
+        self, draft: Draft, conditions: Conditions, clearing: Clearing, end: int
+    ) -> Steps[None]:
         surface, trial = draft.surface, draft.branch()
-        if not terms.can_summarize:
+        if not conditions.can_summarize:
             raise failure("the strategy `summary` needs summarize= and the whole history")
-        summariser = Summariser(self._settings.transition, terms)
+        summariser = Summariser(self._settings.transition, conditions)
         summary = yield from summariser.dropping_oldest(surface, end)
         clearing.apply(trial, block_maker(trial, summary, surface.units[end - 1].last), "summary")
         before, after = surface.tokens, trial.surface.tokens
-        if after < before and after <= terms.room:
+        if after < before and after <= conditions.room:
             draft.adopt(trial)
-        elif before > trigger(terms, self._settings):  # else it was only asked for, and too early
+        elif before > trigger(
+            conditions, self._settings
+        ):  # else it was only asked for, and too early
             raise failure(f"it would leave {after} tokens where there were {before}")
 
     def _remind(self, draft: Draft, limit: int) -> None:
@@ -165,7 +174,7 @@ def _answered_end(surface: Surface) -> int:
     return end
 
 
-def _is_awaited(surface: Surface, end: int, terms: Terms, protects_user: bool) -> bool:
+def _is_awaited(surface: Surface, end: int, conditions: Conditions, protects_user: bool) -> bool:
     """Tell whether the last reply, the unit before `end`, has yet to do its job.
 
     That is a page that the model asked to read. Where the user's words are protected, it is also
@@ -176,7 +185,7 @@ def _is_awaited(surface: Surface, end: int, terms: Terms, protects_user: bool) -
     if calls := [call for item in unit.items for call in item.calls]:
         return any(map(_reads_back, calls))
     is_open = end == len(surface.units) or _QUESTION.search(unit.items[-1].text)
-    return bool(protects_user and is_open) and unit.tokens < terms.room // 4
+    return bool(protects_user and is_open) and unit.tokens < conditions.room // 4
 
 
 def _reads_back(call: Call) -> bool:

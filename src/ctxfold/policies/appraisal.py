@@ -6,8 +6,8 @@ from collections.abc import Collection
 
 import numpy as np
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.surface import Surface
-from ctxfold.core.terms import Terms
 from ctxfold.policies import forecast
 from ctxfold.policies.excerpts import Choice, excerpts
 from ctxfold.policies.horizon import Horizon, Reader
@@ -67,15 +67,15 @@ class Appraiser:
         self._originals, self._notes = Reader(), Reader()
 
     def appraise(
-        self, surface: Surface, terms: Terms, foldable: Collection[int]
+        self, surface: Surface, conditions: Conditions, foldable: Collection[int]
     ) -> Appraisal | None:
         """Appraise the units at these positions, if any text is recent enough to judge."""
         if not (horizon := self._originals.horizon(surface.transcript)):
             return None
         holders = self._holders(surface, horizon, foldable)
         chosen = np.sort(horizon.latest[holders < _NOWHERE])
-        merit = self._caution * _merit(horizon, chosen, terms.rewrite_cost)
-        if surface.tokens > _CROWDED * terms.room:
+        merit = self._caution * _merit(horizon, chosen, conditions.rewrite_cost)
+        if surface.tokens > _CROWDED * conditions.room:
             # Where little can stay, a result of one sentence says more than a piece of a long one.
             merit[_in_short_results(horizon, chosen)] += _FINDING_MERIT
         return Appraisal(horizon, chosen, merit, holders)

@@ -10,8 +10,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.surface import Surface
-from ctxfold.core.terms import Terms
 
 _RENT = 1.6
 """Per token and idle step. Above 1, since a run that has lasted will likely last longer."""
@@ -30,17 +30,17 @@ _OVERSPEND = 0.045
 """A fold may leave the bill so far this much above that of no management, and no more."""
 
 
-def best_start(surface: Surface, terms: Terms, after: Mapping[int, float]) -> int | None:
+def best_start(surface: Surface, conditions: Conditions, after: Mapping[int, float]) -> int | None:
     """Return the position from which a fold gains most, or None if none gains.
 
     `after` gives the tokens that each foldable unit would leave behind, by position.
     """
     if not after:
         return None
-    price, end = terms.rewrite_cost, max(after) + 1
-    cached = 0 if terms.cache_expired else surface.cached
+    price, end = conditions.rewrite_cost, max(after) + 1
+    cached = 0 if conditions.cache_expired else surface.cached
     outlay = price * surface.size(end, cached)
-    gain, allowance = -_RECENT_WEIGHT * outlay - _FIXED_COST, _allowance(surface, terms)
+    gain, allowance = -_RECENT_WEIGHT * outlay - _FIXED_COST, _allowance(surface, conditions)
     best, best_gain, freed = None, 0.0, 0.0
     for position in range(end - 1, min(after) - 1, -1):
         unit = surface.units[position]
@@ -55,13 +55,13 @@ def best_start(surface: Surface, terms: Terms, after: Mapping[int, float]) -> in
     return best
 
 
-def _allowance(surface: Surface, terms: Terms) -> float:
+def _allowance(surface: Surface, conditions: Conditions) -> float:
     """Return what a fold may cost, given that the run could end with this very request."""
-    account, price = surface.account, terms.rewrite_cost
+    account, price = surface.account, conditions.rewrite_cost
     requests = surface.steps + 1 + price  # the overhead is written once and read ever after
     plain = account.plain_read + (1 + price) * account.plain_written
     plain += account.plain_tokens + price * (account.plain_tokens - account.plain_cached)
-    plain += requests * (terms.overhead - terms.own_overhead)
+    plain += requests * (conditions.overhead - conditions.own_overhead)
     spent = account.read + (1 + price) * account.written
-    spent += surface.tokens + price * surface.size(surface.cached) + requests * terms.overhead
+    spent += surface.tokens + price * surface.size(surface.cached) + requests * conditions.overhead
     return (1 + _OVERSPEND) * plain - spent

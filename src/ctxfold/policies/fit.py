@@ -7,6 +7,7 @@ the newest results, and the oldest protected text.
 
 from __future__ import annotations
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Mask
 from ctxfold.core.items import Item, Unit
@@ -15,7 +16,6 @@ from ctxfold.core.quoting import MARK, describe_call, fence, heading, without_mi
 from ctxfold.core.refs import span_ref
 from ctxfold.core.spans import last_opening
 from ctxfold.core.surface import Surface
-from ctxfold.core.terms import Terms
 from ctxfold.core.tokens import MESSAGE_TOKENS, estimate
 from ctxfold.policies.fold import Folder
 from ctxfold.policies.ledger import has_excerpts
@@ -32,21 +32,26 @@ _SHORT_RESULTS = 0.02  # enough for one-line findings, and too little to make ro
 
 class Ladder:
     def __init__(
-        self, draft: Draft, terms: Terms, protection: Protection, folder: Folder, recent: int
+        self,
+        draft: Draft,
+        conditions: Conditions,
+        protection: Protection,
+        folder: Folder,
+        recent: int,
     ) -> None:
-        self._draft, self._terms, self._recent_steps = draft, terms, recent
+        self._draft, self._conditions, self._recent_steps = draft, conditions, recent
         self._protection, self._folder = protection, folder
-        self._stubs = Stubs(draft, terms, protection)
+        self._stubs = Stubs(draft, conditions, protection)
         self._quoted = ""
 
     def excerpt_oversized(self) -> None:
         """Cut each result that could not be sent even if everything else gave way."""
         surface = self._draft.surface
-        free = max(free_room(surface, self._terms), self._terms.room // 4)
+        free = max(free_room(surface, self._conditions), self._conditions.room // 4)
         oversized = [
             item
             for item in self._results(0, len(surface.units))
-            if item.tokens > (self._terms.room if _is_page(item) else free)
+            if item.tokens > (self._conditions.room if _is_page(item) else free)
         ]
         for item in oversized:
             self._excerpt(item, max(free * 2 // 3 // max(len(oversized), 2), _SMALLEST_EXCERPT))
@@ -54,22 +59,26 @@ class Ladder:
     def hide_old_output(self, goal: int) -> None:
         surface, end = self._draft.surface, self._old_end()
         spare = max(goal - surface.size(end), 0)
-        kept = max(spare // 3, int(_SHORT_RESULTS * self._terms.room))
-        self._folder.fold(self._draft, self._terms, 0, end, "window", keep_tokens=kept)
+        kept = max(spare // 3, int(_SHORT_RESULTS * self._conditions.room))
+        self._folder.fold(self._draft, self._conditions, 0, end, "window", keep_tokens=kept)
         self._mask(self._old_end(), goal)
         if self._excess(goal):  # well below the goal, so that the next fold is far off
             self._stubs.replace(self._old_end(), goal // 2, self._lists_only_calls)
 
     def drop_kept_output(self, goal: int) -> None:
         old = self._draft.surface.size(0, self._old_end())
-        if self._excess(goal) and old > 2 * _SHORT_RESULTS * self._terms.room:
-            self._folder.fold(self._draft, self._terms, 0, self._old_end(), "window", keep_tokens=0)
+        if self._excess(goal) and old > 2 * _SHORT_RESULTS * self._conditions.room:
+            self._folder.fold(
+                self._draft, self._conditions, 0, self._old_end(), "window", keep_tokens=0
+            )
 
     def close_open_loop(self) -> bool:
         """End a long tool loop whose only thinking is at its start, so that it can be folded."""
         surface, end = self._draft.surface, self._old_end()
-        opening = last_opening(surface, self._terms, 0, end)
-        return surface.size(opening, end) > _LONG_LOOP * self._terms.room and self._quote_newest()
+        opening = last_opening(surface, self._conditions, 0, end)
+        return (
+            surface.size(opening, end) > _LONG_LOOP * self._conditions.room and self._quote_newest()
+        )
 
     def drop_old_prose(self, goal: int) -> None:
         def is_prose(unit: Unit) -> bool:
@@ -81,7 +90,10 @@ class Ladder:
         old = self._draft.surface.units[: self._old_end()]
         size = sum(unit.tokens for unit in old if is_prose_or_summary(unit))
         # A few lines of plans are not given up where that would not spare the recent steps.
-        if size > _LITTLE_PROSE * self._terms.room or 0 < self._excess(self._terms.room) < size:
+        if (
+            size > _LITTLE_PROSE * self._conditions.room
+            or 0 < self._excess(self._conditions.room) < size
+        ):
             self._stubs.replace(self._old_end(), goal, is_prose)
             self._stubs.replace(self._old_end(), goal, is_prose_or_summary)
 
@@ -90,15 +102,15 @@ class Ladder:
         self._mask(self._newest_start(), goal, restored=True)
         if self._excess(goal):
             end = self._newest_start()
-            self._folder.fold(self._draft, self._terms, 0, end, "window", keep_tokens=0)
+            self._folder.fold(self._draft, self._conditions, 0, end, "window", keep_tokens=0)
         self._stubs.replace(self._newest_start(), goal, self._is_unprotected)
 
     def drop_newest_arguments(self) -> bool:
         """Quote the newest step if its own message, or the loop it holds open, does not fit."""
         surface, start = self._draft.surface, self._newest_start()
-        held = surface.units[last_opening(surface, self._terms, 0, start) : start + 1]
+        held = surface.units[last_opening(surface, self._conditions, 0, start) : start + 1]
         own = sum(item.tokens for unit in held for item in unit.items if item.role == "assistant")
-        free = max(free_room(surface, self._terms), 4 * _QUOTING_TOKENS)
+        free = max(free_room(surface, self._conditions), 4 * _QUOTING_TOKENS)
         return own > free * 3 // 4 and self._quote_newest()
 
     def excerpt_newest(self, goal: int, *, last_resort: bool = False) -> None:
@@ -106,7 +118,7 @@ class Ladder:
         results = self._results(self._newest_start(), len(self._draft.surface.units))
         results = [item for item in results if last_resort or not _is_page(item)]
         sizes = [item.tokens for item in results]
-        least = 0 if last_resort else int(_LEAST_FOR_NEWEST * self._terms.room)
+        least = 0 if last_resort else int(_LEAST_FOR_NEWEST * self._conditions.room)
         share = _fair_share(sizes, min(self._excess(goal), sum(sizes) - least))
         for item in results:
             if item.tokens > share:
@@ -114,7 +126,7 @@ class Ladder:
 
     def drop_protected(self, goal: int) -> None:
         """Let the oldest protected text go, down to `goal` so that the room lasts."""
-        surface, room = self._draft.surface, self._terms.room
+        surface, room = self._draft.surface, self._conditions.room
         current = surface.latest.get("user", 0)
 
         def is_past(unit: Unit) -> bool:
@@ -150,7 +162,7 @@ class Ladder:
             return False
         if not self._is_unprotected(newest[0]) or newest[0].unanswered():
             return False
-        text = _quoted_step(newest[0], max(free_room(surface, self._terms), 0) * 3 // 5)
+        text = _quoted_step(newest[0], max(free_room(surface, self._conditions), 0) * 3 // 5)
         note = self._draft.note("fold", text)
         self._draft.replace(start, start + 1, note, "window")
         self._quoted = note.ref
@@ -217,7 +229,7 @@ class Ladder:
         position = surface.holder(request.number)
         others = surface.tokens - surface.units[position].tokens
         # Leave room to work in, or the next step would have to cut it again.
-        tokens = (self._terms.room - others) // 2 - _QUOTING_TOKENS
+        tokens = (self._conditions.room - others) // 2 - _QUOTING_TOKENS
         if tokens >= _SMALLEST_EXCERPT:
             unit = surface.units[position]
             beside = f" (with {span_ref(unit.number, unit.last)})" * (len(unit.items) > 1)
@@ -228,9 +240,9 @@ class Ladder:
             )
 
 
-def free_room(surface: Surface, terms: Terms) -> int:
+def free_room(surface: Surface, conditions: Conditions) -> int:
     """Return the room that the user's and the system's messages leave for everything else."""
-    return terms.room - sum(u.tokens for u in surface.units if u.role in ("user", "system"))
+    return conditions.room - sum(u.tokens for u in surface.units if u.role in ("user", "system"))
 
 
 def _is_page(item: Item) -> bool:

@@ -10,6 +10,7 @@ from bisect import bisect_left
 from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Cause
 from ctxfold.core.items import Unit
@@ -17,7 +18,6 @@ from ctxfold.core.protection import Protection
 from ctxfold.core.settings import Settings
 from ctxfold.core.spans import runs
 from ctxfold.core.surface import Surface
-from ctxfold.core.terms import Terms
 from ctxfold.core.tokens import MESSAGE_TOKENS, estimate
 from ctxfold.policies.economics import best_start
 from ctxfold.policies.ledger import has_excerpts, ledger, ledger_tokens, with_excerpts
@@ -49,60 +49,69 @@ class Folder:
         self._appraiser: Appraiser | None = None
 
     def fold(
-        self, draft: Draft, terms: Terms, start: int, end: int, cause: Cause, *, keep_tokens: int
+        self,
+        draft: Draft,
+        conditions: Conditions,
+        start: int,
+        end: int,
+        cause: Cause,
+        *,
+        keep_tokens: int,
     ) -> None:
         """Fold what may be, from `start` to `end`, keeping at most `keep_tokens` of output."""
         surface = draft.surface
         # Writing the leading ledgers again would break the cache earlier and free nothing.
         while start < end and self._is_settled(surface, surface.units[start]):
             start += 1
-        spans = self._spans(surface, terms, start, end)
-        appraisal = self._appraise(surface, terms, spans) if spans and keep_tokens else None
+        spans = self._spans(surface, conditions, start, end)
+        appraisal = self._appraise(surface, conditions, spans) if spans and keep_tokens else None
         spans = _with_last_step_apart(surface, spans) if appraisal else spans
         _write(draft, spans, appraisal, keep_tokens, cause)
 
-    def fold_if_it_pays(self, draft: Draft, terms: Terms, end: int) -> None:
+    def fold_if_it_pays(self, draft: Draft, conditions: Conditions, end: int) -> None:
         surface = draft.surface
-        oldest = 0 if terms.cache_expired else len(surface.transcript) - _REACH
+        oldest = 0 if conditions.cache_expired else len(surface.transcript) - _REACH
         reach = bisect_left(surface.units, oldest, key=attrgetter("last"))
-        spans = self._spans(surface, terms, reach, end)
+        spans = self._spans(surface, conditions, reach, end)
         units = {at: surface.units[at] for span in spans for at in range(*span)}
         bare = {at: ledger_tokens(unit) for at, unit in units.items()}
         guess = {at: _guess(surface, unit, bare[at]) for at, unit in units.items()}
-        if best_start(surface, terms, guess) is None:
+        if best_start(surface, conditions, guess) is None:
             return
-        appraisal = self._appraise(surface, terms, spans)
+        appraisal = self._appraise(surface, conditions, spans)
         kept = appraisal.kept_tokens(end) if appraisal else [0.0] * end
-        start = best_start(surface, terms, {at: bare[at] + kept[at] for at in units})
+        start = best_start(surface, conditions, {at: bare[at] + kept[at] for at in units})
         if start is not None:
             spans = [(max(first, start), stop) for first, stop in spans if stop > start]
-            cause: Cause = "expired" if terms.cache_expired else "cost"
-            _write(draft, spans, appraisal, int(_KEPT_OF_ROOM * terms.room), cause)
+            cause: Cause = "expired" if conditions.cache_expired else "cost"
+            _write(draft, spans, appraisal, int(_KEPT_OF_ROOM * conditions.room), cause)
 
     def _is_settled(self, surface: Surface, unit: Unit) -> bool:
         if unit.note and unit.note.kind in ("fold", "stub"):
             return not has_excerpts(unit)
         return not self._protection.may_fold(surface, unit)
 
-    def _spans(self, surface: Surface, terms: Terms, start: int, end: int) -> list[Span]:
+    def _spans(self, surface: Surface, conditions: Conditions, start: int, end: int) -> list[Span]:
         def eligible(unit: Unit) -> bool:
             # The window has already taken a stub's prose, and a ledger would bring it back.
             is_stub = unit.note and unit.note.kind == "stub"
             return not is_stub and self._protection.may_fold(surface, unit)
 
-        spans = runs(surface, terms, start, end, eligible)
+        spans = runs(surface, conditions, start, end, eligible)
         units = surface.units
         return [
             (first, stop) for first, stop in spans if units[stop - 1].last >= units[first].number
         ]
 
-    def _appraise(self, surface: Surface, terms: Terms, spans: list[Span]) -> Appraisal | None:
+    def _appraise(
+        self, surface: Surface, conditions: Conditions, spans: list[Span]
+    ) -> Appraisal | None:
         if not self._appraiser:
             from ctxfold.policies.appraisal import Appraiser  # numpy is slow to import
 
             self._appraiser = Appraiser(self._caution)
         return self._appraiser.appraise(
-            surface, terms, {at for span in spans for at in range(*span)}
+            surface, conditions, {at for span in spans for at in range(*span)}
         )
 
 

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Append
 from ctxfold.core.protection import Protection
 from ctxfold.core.quoting import heading
 from ctxfold.core.settings import Settings
 from ctxfold.core.surface import Surface
-from ctxfold.core.terms import Terms
 from ctxfold.policies.ranges import Ranges
 
 
-def nudge(draft: Draft, terms: Terms, settings: Settings, protection: Protection) -> None:
+def nudge(draft: Draft, conditions: Conditions, settings: Settings, protection: Protection) -> None:
     surface = draft.surface
-    if not _is_due(surface, terms, settings):
+    if not _is_due(surface, conditions, settings):
         return
-    ranges = Ranges(surface, terms, settings.compress, protection)
+    ranges = Ranges(surface, conditions, settings.compress, protection)
     if not ranges.largest():
         return
-    percent = 100 * (surface.tokens + terms.overhead) // terms.window
+    percent = 100 * (surface.tokens + conditions.overhead) // conditions.window
     text = heading(
         f"the context is {percent}% full. If earlier work is finished, summarise it with "
         f"compress, then go on with the task. {ranges.advice()}"
@@ -28,12 +28,14 @@ def nudge(draft: Draft, terms: Terms, settings: Settings, protection: Protection
     if earlier and earlier.ref not in surface.hidden_by:
         position = surface.position(earlier.ref)
         draft.replace(position, position + 1, draft.note("stub", ""), "window")
-    if not terms.room - len(text) <= surface.tokens <= terms.room:  # it must not be the last straw
+    if (
+        not conditions.room - len(text) <= surface.tokens <= conditions.room
+    ):  # it must not be the last straw
         draft.apply(Append(draft.note("nudge", text), "window"))
 
 
-def _is_due(surface: Surface, terms: Terms, settings: Settings) -> bool:
-    rules, low = settings.nudge, settings.nudge.min_ratio * terms.room
+def _is_due(surface: Surface, conditions: Conditions, settings: Settings) -> bool:
+    rules, low = settings.nudge, settings.nudge.min_ratio * conditions.room
     if not rules.enabled or surface.tokens <= max(low, 0) or surface.units[-1].unanswered():
         return False
     if surface.units[-1].items[-1].role == "assistant":  # a nudge would start a turn of its own
@@ -43,7 +45,7 @@ def _is_due(surface: Surface, terms: Terms, settings: Settings) -> bool:
         surface.lowest_since_nudge >= low or surface.steps - earlier.step < rules.frequency_steps
     ):
         return False
-    if surface.tokens >= rules.max_ratio * terms.room:
+    if surface.tokens >= rules.max_ratio * conditions.room:
         return True
     request = surface.latest.get("user")
     since = surface.units[surface.holder(request)].step if request else 0

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.items import Unit
 from ctxfold.core.protection import Protection
 from ctxfold.core.quoting import fence, heading, quote
 from ctxfold.core.settings import PurgeErrors
 from ctxfold.core.spans import last_opening
 from ctxfold.core.surface import Surface
-from ctxfold.core.terms import Terms
 from ctxfold.core.tokens import MESSAGE_TOKENS, estimate
 
 
 def failed_steps(
-    surface: Surface, terms: Terms, rules: PurgeErrors, protection: Protection, end: int
+    surface: Surface, conditions: Conditions, rules: PurgeErrors, protection: Protection, end: int
 ) -> Iterator[tuple[Unit, str]]:
     """Yield each old step before position `end` that has a failed call, with its shorter text."""
     for position, unit in enumerate(surface.units[:end]):
@@ -27,7 +27,7 @@ def failed_steps(
         if any(item.opaque_tokens or item.original for item in unit.results):
             continue
         if protection.may_fold(surface, unit) and (
-            last_opening(surface, terms, position, position + 1) > position
+            last_opening(surface, conditions, position, position + 1) > position
         ):
             text = _without_failed_arguments(unit)
             if estimate(text) + MESSAGE_TOKENS < unit.tokens:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from operator import attrgetter
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.errors import Refused
 from ctxfold.core.items import Unit
 from ctxfold.core.protection import Protection
@@ -13,7 +14,6 @@ from ctxfold.core.refs import message_ref, parse_span
 from ctxfold.core.settings import Compress
 from ctxfold.core.spans import last_opening, loop_thinks, runs
 from ctxfold.core.surface import Surface
-from ctxfold.core.terms import Terms
 from ctxfold.core.tokens import estimate
 from ctxfold.policies.blocks import PRIOR_BLOCK_TOKENS
 
@@ -23,14 +23,14 @@ _BLOCK_TOKENS = 120
 
 class Ranges:
     def __init__(
-        self, surface: Surface, terms: Terms, rules: Compress, protection: Protection
+        self, surface: Surface, conditions: Conditions, rules: Compress, protection: Protection
     ) -> None:
-        self._surface, self._terms = surface, terms
+        self._surface, self._conditions = surface, conditions
         self._rules, self._protection = rules, protection
         self.end = surface.recent_start(rules.retain_recent_steps)
         """The position from which on nothing may be compressed."""
         # The step that calls `compress` may not be here yet, and may bring no thinking of its own.
-        if surface.units and (surface.units[-1].unanswered() or loop_thinks(surface, terms)):
+        if surface.units and (surface.units[-1].unanswered() or loop_thinks(surface, conditions)):
             self.end = min(self.end, len(surface.units) - 1)
 
     def cut(self, position: int) -> str:
@@ -50,7 +50,7 @@ class Ranges:
         for unit in surface.units[start:end]:
             if reason := self._protection.why_fixed(surface, unit):
                 raise Refused(f"{unit.ref} is {reason} and must stay")
-        if last_opening(surface, self._terms, start, end) != end:
+        if last_opening(surface, self._conditions, start, end) != end:
             raise Refused(f"{self.cut(end)} needs the thinking of the step before it")
         return start, end
 
@@ -58,7 +58,11 @@ class Ranges:
         """Return the range that saves most, if any saves enough with a short summary."""
         surface = self._surface
         spans = runs(
-            surface, self._terms, 0, self.end, lambda u: not self._protection.why_fixed(surface, u)
+            surface,
+            self._conditions,
+            0,
+            self.end,
+            lambda u: not self._protection.why_fixed(surface, u),
         )
         best, most = None, self._rules.min_net_savings_tokens + _BLOCK_TOKENS - 1
         for start, end in spans:

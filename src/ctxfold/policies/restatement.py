@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Append
 from ctxfold.core.protection import Protection
 from ctxfold.core.quoting import heading
-from ctxfold.core.terms import Terms
 from ctxfold.core.tokens import estimate
 
 
-def restate(draft: Draft, terms: Terms, protection: Protection) -> None:
+def restate(draft: Draft, conditions: Conditions, protection: Protection) -> None:
     surface = draft.surface
     native = surface.latest_note.get("native")
     if not native or native.ref in surface.hidden_by or native.step < surface.steps - 1:
@@ -20,7 +20,7 @@ def restate(draft: Draft, terms: Terms, protection: Protection) -> None:
         return
     # The host supplies its own standing instructions again.
     dropped = (i for i in surface.transcript[native.number - 1 : native.last] if i.role != "system")
-    kept, room = [], (terms.room - surface.tokens) // 2
+    kept, room = [], (conditions.room - surface.tokens) // 2
     for text in reversed(list(protection.quotations(surface, dropped))):
         if (size := estimate(text)) <= room:
             room -= size

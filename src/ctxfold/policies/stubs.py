@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
 from ctxfold.core.items import Unit
 from ctxfold.core.protection import Protection
 from ctxfold.core.quoting import heading
 from ctxfold.core.spans import last_opening, runs
-from ctxfold.core.terms import Terms
 from ctxfold.core.tokens import MESSAGE_TOKENS, estimate
 from ctxfold.policies.blocks import named_span
 
@@ -20,7 +20,7 @@ STUB_TOKENS = 32
 @dataclass(frozen=True, slots=True)
 class Stubs:
     draft: Draft
-    terms: Terms
+    conditions: Conditions
     protection: Protection
 
     def replace(
@@ -28,7 +28,7 @@ class Stubs:
     ) -> None:
         """Replace eligible units before position `end`, oldest first, until the goal is met."""
         draft, surface, shift = self.draft, self.draft.surface, 0
-        spans = runs(surface, self.terms, 0, end, eligible) if surface.tokens > goal else []
+        spans = runs(surface, self.conditions, 0, end, eligible) if surface.tokens > goal else []
         for start, stop in spans:
             if surface.tokens <= goal:
                 return
@@ -45,7 +45,7 @@ class Stubs:
         surface, freed = self.draft.surface, -STUB_TOKENS
         for position in range(start + 1, stop):
             freed += surface.units[position - 1].tokens
-            if freed >= excess and last_opening(surface, self.terms, 0, position) == position:
+            if freed >= excess and last_opening(surface, self.conditions, 0, position) == position:
                 return position
         return stop
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Cause, Note, NoteKind
 from ctxfold.core.items import Unit
@@ -12,7 +13,6 @@ from ctxfold.core.protection import Protection
 from ctxfold.core.quoting import fence, heading, without_middle
 from ctxfold.core.spans import runs
 from ctxfold.core.surface import Surface
-from ctxfold.core.terms import Terms
 
 _SMALLEST_EXCERPT = 80
 
@@ -23,7 +23,7 @@ class Clearing:
     def __init__(
         self,
         surface: Surface,
-        terms: Terms,
+        conditions: Conditions,
         protection: Protection,
         end: int,
         *,
@@ -45,7 +45,7 @@ class Clearing:
                 fixed = ""
             return not (fixed or any(protection.is_verbatim(surface, i) for i in unit.items))
 
-        spans = runs(surface, terms, 0, end, leaves)
+        spans = runs(surface, conditions, 0, end, leaves)
         self.spans = [(start, stop) for start, stop in spans if surface.size(start, stop)]
         self.tokens = sum(surface.size(start, stop) for start, stop in self.spans)
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, replace
 
 from ctxfold import Profile
-from ctxfold.core.catalog import look_up, resolve
 from ctxfold.core.errors import invalid
+from ctxfold.providers import look_up, resolve
 from ctxfold.replay.run import Run
 
 DEFAULT_MODEL = "deepseek-flash"

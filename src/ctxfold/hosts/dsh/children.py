@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import zstandard
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.quoting import MARK, fence
-from ctxfold.core.terms import Terms
 from ctxfold.engine.recall import fits_a_page
 from ctxfold.hosts.dsh.conversation import Conversation
 from ctxfold.hosts.dsh.logs import find_logs, read_log
 from ctxfold.hosts.dsh.messages import read_content
 
 
-def with_child_report(conversation: Conversation, page: str, terms: Terms) -> str:
+def with_child_report(conversation: Conversation, page: str, conditions: Conditions) -> str:
     """Return `page` whole, and after it the last reply of each child that it names."""
     for path in find_logs(conversation.setup.home):
         if (child := path.parent.name) not in page:
@@ -29,5 +29,5 @@ def with_child_report(conversation: Conversation, page: str, terms: Terms) -> st
         )
         if report := next(filter(None, (read_content(m["content"])[0] for m in replies)), ""):
             longer = f"{page}\n{MARK} the last reply in the log of {child}]\n{fence(report)}"
-            page = longer if fits_a_page(longer, terms) else page
+            page = longer if fits_a_page(longer, conditions) else page
     return page

@@ -90,7 +90,7 @@ class CommandRunner:
     def _run(self, line: str) -> tuple[str, Commands]:
         conversation, mirror = self._conversation, self._conversation.mirror
         commands = Commands(
-            conversation.engine, mirror.surface, conversation.terms(), restores_exactly=False
+            conversation.engine, mirror.surface, conversation.conditions(), restores_exactly=False
         )
         text = commands.run(line)
         if line.split()[:1] == ["stats"]:

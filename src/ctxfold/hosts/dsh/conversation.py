@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Edit
 from ctxfold.core.errors import ContextError
 from ctxfold.core.items import Json
 from ctxfold.core.quoting import printable
-from ctxfold.core.terms import Terms
 from ctxfold.engine.effects import Summary, SummaryCall
 from ctxfold.hosts.dsh import messages
 from ctxfold.hosts.dsh.mirror import Mirror
@@ -53,13 +53,13 @@ class Conversation:
         notices, self._notices = self._notices, []
         return notices
 
-    def terms(self, incoming: int = 0) -> Terms:
-        return self.mirror.traffic.terms(time.time(), incoming)
+    def conditions(self, incoming: int = 0) -> Conditions:
+        return self.mirror.traffic.conditions(time.time(), incoming)
 
-    def plan(self, terms: Terms, start: Draft | None = None) -> Job[Draft]:
+    def plan(self, conditions: Conditions, start: Draft | None = None) -> Job[Draft]:
         """Run the engine's step, making the summary calls that it asks for."""
         revision = self.mirror.revision
-        steps = self.engine.step((start or self.mirror).surface, terms)
+        steps = self.engine.step((start or self.mirror).surface, conditions)
         outcome: Any = None
         while True:
             try:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Append
 from ctxfold.core.errors import ContextError
 from ctxfold.core.items import Call, Item, Json
-from ctxfold.core.overflow import read_overflow
-from ctxfold.core.terms import Terms
-from ctxfold.engine import guard
+from ctxfold.engine import placeholders
 from ctxfold.engine.backoff import Backoff
 from ctxfold.engine.gauge import MOST_REFUSALS
 from ctxfold.engine.transitions import request_window
@@ -19,6 +18,7 @@ from ctxfold.hosts.dsh.conversation import Conversation, NotWritten
 from ctxfold.hosts.dsh.setup import Setup
 from ctxfold.hosts.dsh.tasks import Job
 from ctxfold.hosts.dsh.writes import record
+from ctxfold.providers import read_overflow
 
 
 class Hooks:
@@ -41,29 +41,31 @@ class Hooks:
         if not (incoming or notes or continues):
             return {"consumed": list(consumed), "endsTurn": bool(consumed)}
         calls_model = continues or bool(notes)
-        terms = self.conversation.terms(sum(item.tokens for item in incoming))
-        notes += yield from self._edit(terms, at_end=True)
+        conditions = self.conversation.conditions(sum(item.tokens for item in incoming))
+        notes += yield from self._edit(conditions, at_end=True)
         plan = {"consumed": list(consumed), "notes": notes, "callsModel": calls_model}
-        return plan | {"reject": self._is_over_budget(terms)}
+        return plan | {"reject": self._is_over_budget(conditions)}
 
     def failed(self, params: Json) -> Job[bool]:
         """After a failed request. True asks the host to send it again."""
         gauge, before = self._mirror.traffic.gauge, self._mirror.surface.tokens
         if not read_overflow(params["failure"]) or gauge.refusals > MOST_REFUSALS:
             return False
-        terms = self.conversation.terms()._replace(refused=True)
-        yield from self._edit(terms, at_end=False)
-        return self._mirror.surface.tokens < before and not self._is_over_budget(terms)
+        conditions = self.conversation.conditions()._replace(refused=True)
+        yield from self._edit(conditions, at_end=False)
+        return self._mirror.surface.tokens < before and not self._is_over_budget(conditions)
 
     def rewritten(self, params: Json) -> Job[None]:
         """After the host's own compaction has answered an overflow."""
-        yield from self._edit(self.conversation.terms(), at_end=False)
+        yield from self._edit(self.conversation.conditions(), at_end=False)
 
     def guard(self, params: Json) -> Job[str | None]:
         yield from ()  # every hook is a job, though this one has no task
         if params["name"] in self._engine.tool_names:
             return None
-        return guard.refusal(self._mirror.surface, Call("", params["name"], params["arguments"]))
+        return placeholders.refusal(
+            self._mirror.surface, Call("", params["name"], params["arguments"])
+        )
 
     def arrived(self, params: Json) -> Job[str | None]:
         """Shorten a result before it is logged, once its original is safe in the log."""
@@ -90,15 +92,15 @@ class Hooks:
         if name not in self._engine.tool_names:
             return f"Refused: {name} is off in a subagent. Your context is managed for you."
         alone = not params["nested"] and len(surface.units[-1].items[0].calls) == 1
-        terms, arguments = conversation.terms(), params["arguments"]
-        text, draft = self._engine.run_tool(surface, terms, name, arguments, alone)
+        conditions, arguments = conversation.conditions(), params["arguments"]
+        text, draft = self._engine.run_tool(surface, conditions, name, arguments, alone)
         try:
             yield from conversation.commit([planned.edit for planned in draft.plan])
         except NotWritten as reason:
             conversation.tell(f"nothing was written: {reason}")
             return f"Refused, and nothing was changed: {reason}."
         if name == "recall" and self._engine.settings.subagents.read_child_session:
-            return with_child_report(conversation, text, terms)
+            return with_child_report(conversation, text, conditions)
         return text
 
     def command(self, params: Json) -> Job[Json]:
@@ -108,7 +110,7 @@ class Hooks:
         """`/compact`, where we are the host's compaction."""
         conversation, before = self.conversation, self._mirror.last_summary
         request_window(request := Draft(self._mirror.surface))
-        draft = yield from conversation.plan(conversation.terms(), request)
+        draft = yield from conversation.plan(conversation.conditions(), request)
         edits = [p.edit for p in draft.plan if not isinstance(p.edit, Append)]
         yield from conversation.commit(edits, command_id=params["commandId"])
         if (summary := self._mirror.last_summary) is before:
@@ -116,13 +118,13 @@ class Hooks:
         shadowed = {key: summary["data"][key] for key in ("shadowedSeqs", "shadowedTokenCount")}
         return {**shadowed, "summarySeq": summary["seq"]}
 
-    def _edit(self, terms: Terms, *, at_end: bool) -> Job[list[Json]]:
+    def _edit(self, conditions: Conditions, *, at_end: bool) -> Job[list[Json]]:
         """Plan and write one step. With `at_end`, return new notes for the host to append."""
         conversation = self.conversation
-        if not (terms.refused or self._write_backoff.allows()):
+        if not (conditions.refused or self._write_backoff.allows()):
             return []
         try:
-            draft = yield from conversation.plan(terms)
+            draft = yield from conversation.plan(conditions)
             edits = [planned.edit for planned in draft.plan]
             notes: list[Json] = []
             while at_end and edits and isinstance(last := edits[-1], Append):
@@ -143,9 +145,9 @@ class Hooks:
             conversation.say(change.describe())
         return notes
 
-    def _is_over_budget(self, terms: Terms) -> bool:
+    def _is_over_budget(self, conditions: Conditions) -> bool:
         traffic = self._mirror.traffic
-        charge = traffic.charge("request", terms.overhead + self._mirror.surface.tokens)
+        charge = traffic.charge("request", conditions.overhead + self._mirror.surface.tokens)
         try:
             traffic.meter.require(self._engine.settings.budget, charge)
         except ContextError as error:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ctxfold.core.errors import ContextError
 from ctxfold.core.items import Json
-from ctxfold.engine.guard import PLACEHOLDER_START
+from ctxfold.engine.placeholders import PLACEHOLDER_START
 from ctxfold.hosts.dsh.commands import COMMANDS
 from ctxfold.hosts.dsh.hooks import Hooks
 from ctxfold.hosts.dsh.setup import Setup, read_setup

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from ctxfold.core import catalog
+from ctxfold import providers
 from ctxfold.core.configuration import choice, read_settings, with_project_file
 from ctxfold.core.errors import invalid
 from ctxfold.core.items import Json
@@ -44,7 +44,7 @@ class Setup:
         return Engine(self.strategy, settings)
 
     def profile(self, model: str, window: int | None) -> Profile:
-        known = (model and catalog.look_up(model)) or Profile(window=_WINDOW_UNTIL_KNOWN)
+        known = (model and providers.look_up(model)) or Profile(window=_WINDOW_UNTIL_KNOWN)
         return replace(known, **{"window": window or known.window, **self.model})
 
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, field
 
+from ctxfold.core.conditions import Conditions
 from ctxfold.core.items import Json
-from ctxfold.core.overflow import read_overflow
 from ctxfold.core.profile import Profile
 from ctxfold.core.surface import Surface
-from ctxfold.core.terms import Terms
 from ctxfold.core.tokens import estimate
 from ctxfold.core.usage import Usage
 from ctxfold.engine.gauge import Gauge, Sent
 from ctxfold.engine.meter import Charge, Meter, Purpose
 from ctxfold.hosts.dsh.setup import Setup
+from ctxfold.providers import read_overflow
 
 _PAGE_LIMIT = 24_000  # the host cuts results at 50,000 UTF-16 units, and a character may take two
 
@@ -39,15 +39,15 @@ class Traffic:
         asked: int | None = self.config.get("maxTokens")
         return asked and min(asked, self.profile.window // 3)
 
-    def terms(self, now: float, incoming: int = 0) -> Terms:
+    def conditions(self, now: float, incoming: int = 0) -> Conditions:
         overhead = self.system_tokens + self.tool_tokens
-        terms = self.gauge.terms(self.profile, overhead, self.max_output, now)
+        conditions = self.gauge.conditions(self.profile, overhead, self.max_output, now)
         # Hiding everything would not make room for a message that is too long by itself.
-        incoming = incoming if incoming < terms.room // 2 else 0
-        window = terms.room + overhead if self.setup.beside_native else terms.window
-        return terms._replace(
+        incoming = incoming if incoming < conditions.room // 2 else 0
+        window = conditions.room + overhead if self.setup.beside_native else conditions.window
+        return conditions._replace(
             window=window,
-            room=terms.room - incoming,
+            room=conditions.room - incoming,
             overhead=overhead + incoming,
             can_summarize=bool(self.config),
             shortened_on_arrival=True,

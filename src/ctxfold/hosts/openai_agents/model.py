@@ -14,12 +14,11 @@ from agents import Model, ModelProvider, ModelResponse, ModelSettings
 from agents.items import TResponseStreamEvent
 
 from ctxfold.core.errors import invalid
-from ctxfold.core.overflow import read_overflow
-from ctxfold.core.usage import read_usage
 from ctxfold.hosts.openai_agents.calls import ModelCall
 from ctxfold.hosts.openai_agents.providers import provider_of_run
 from ctxfold.hosts.openai_agents.runs import Runs, without_derived_key
 from ctxfold.hosts.shared import Step
+from ctxfold.providers import read_overflow, read_usage
 
 _OPENING_EVENTS = ("response.created", "response.in_progress", "response.queued")
 _FAILURE_EVENTS = ("error", "response.error", "response.failed")

@@ -7,8 +7,8 @@ from difflib import get_close_matches
 from functools import partial
 from typing import Any, TypedDict
 
+from ctxfold import providers
 from ctxfold.context import Context, SummaryRequest
-from ctxfold.core import catalog
 from ctxfold.core.draft import Change
 from ctxfold.core.errors import invalid
 from ctxfold.core.profile import Profile
@@ -64,7 +64,7 @@ class Conversations:
         model, self.keep_open = given.pop("model", None), given.pop("keep_open", 256)
         if type(self.keep_open) is not int or self.keep_open < 1:
             raise invalid(f"keep_open must be a positive whole number, not {self.keep_open!r}.")
-        self._profile = self._last_profile = None if model is None else catalog.resolve(model)
+        self._profile = self._last_profile = None if model is None else providers.resolve(model)
         self._options = {**given, "format": format}
         name = "default" if self._session is None or callable(self._session) else self._session
         # This reports bad options now, and not in the middle of a run.
@@ -113,8 +113,8 @@ class Conversations:
             if self._last_profile is None:
                 raise invalid("No model is known yet. Pass model= to the adapter.")
             return self._last_profile
-        profile = self._profile or catalog.look_up(name)
-        profile = profile or (Profile(window=window) if window else catalog.resolve(name))
+        profile = self._profile or providers.look_up(name)
+        profile = profile or (Profile(window=window) if window else providers.resolve(name))
         self._last_profile = profile
         return profile
 

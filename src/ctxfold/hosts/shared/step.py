@@ -14,7 +14,7 @@ from ctxfold.context.requests import Positions
 from ctxfold.core.errors import ContextError
 from ctxfold.core.profile import Profile
 from ctxfold.core.usage import Usage
-from ctxfold.engine.guard import PLACEHOLDER_START
+from ctxfold.engine.placeholders import PLACEHOLDER_START
 from ctxfold.hosts.shared.conversations import Conversations, Loan, Summarize
 
 T = TypeVar("T")

@@ -1,6 +1,6 @@
 from contextlib import asynccontextmanager, contextmanager
 
-from frameworks.drivers.base import INSTRUCTIONS, MODELS, BaseDriver
+from hosts.drivers.base import INSTRUCTIONS, MODELS, BaseDriver
 from langchain.agents import create_agent
 from langchain_anthropic import ChatAnthropic
 from langchain_core.messages import AIMessage

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 
-class Terms(NamedTuple):
+class Conditions(NamedTuple):
     """All sizes are in the unit of `Surface.tokens`, already corrected by recorded usage."""
 
     window: int

@@ -4,9 +4,9 @@ import re
 from datetime import date
 
 import numpy
-from frameworks.drivers.base import code_of, page_text
-from frameworks.drivers.pydantic_ai import provider_model
-from frameworks.scripts import PLACEHOLDER, SUMMARY, Plan, answer, call, reading, repeat_result
+from hosts.drivers.base import code_of, page_text
+from hosts.drivers.pydantic_ai import provider_model
+from hosts.scripts import PLACEHOLDER, SUMMARY, Plan, answer, call, reading, repeat_result
 from pydantic import BaseModel
 from pydantic_ai import (
     Agent,

@@ -14,9 +14,9 @@ from agents import (
     function_tool,
     handoff,
 )
-from frameworks.drivers.base import code_of, page_text
-from frameworks.drivers.openai_agents import sdk_model
-from frameworks.scripts import Plan, answer, call, reading, repeat_result
+from hosts.drivers.base import code_of, page_text
+from hosts.drivers.openai_agents import sdk_model
+from hosts.scripts import Plan, answer, call, reading, repeat_result
 
 from ctxfold import ContextError, Profile
 from ctxfold.hosts.openai_agents import manage_context, session_name

@@ -9,7 +9,7 @@ from agents import (
     SQLiteSession,
     function_tool,
 )
-from frameworks.drivers.base import INSTRUCTIONS, MODELS, BaseDriver
+from hosts.drivers.base import INSTRUCTIONS, MODELS, BaseDriver
 from openai import AsyncOpenAI
 
 from ctxfold.hosts.openai_agents import manage_context, session_name

@@ -1,4 +1,4 @@
-from frameworks.drivers.base import INSTRUCTIONS, MODELS, BaseDriver
+from hosts.drivers.base import INSTRUCTIONS, MODELS, BaseDriver
 from openai import AsyncOpenAI
 from pydantic_ai import Agent, ModelMessagesTypeAdapter, UsageLimits
 from pydantic_ai.models.anthropic import AnthropicModel

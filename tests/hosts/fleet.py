@@ -10,9 +10,9 @@ import re
 from dataclasses import dataclass, field
 from multiprocessing.connection import wait
 
-from frameworks.drivers import driver_class
-from frameworks.drivers.base import code_of, page_text
-from frameworks.scripts import SUMMARY, answer, asks_for_summary, call, read, repeat_result
+from hosts.drivers import driver_class
+from hosts.drivers.base import code_of, page_text
+from hosts.scripts import SUMMARY, answer, asks_for_summary, call, read, repeat_result
 
 from ctxfold import Profile
 from ctxfold.scripted import ScriptedModel

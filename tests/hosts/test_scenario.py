@@ -7,9 +7,9 @@ from dataclasses import replace
 from itertools import takewhile
 
 import pytest
-from frameworks.drivers import FRAMEWORKS, driver_class
-from frameworks.drivers.base import INSTRUCTIONS, code_of, page_text
-from frameworks.scripts import (
+from hosts.drivers import FRAMEWORKS, driver_class
+from hosts.drivers.base import INSTRUCTIONS, code_of, page_text
+from hosts.scripts import (
     PLACEHOLDER,
     SUMMARY,
     Plan,

@@ -2,9 +2,9 @@
 
 import numpy
 import pytest
-from frameworks.drivers.base import code_of, page_text
-from frameworks.drivers.langchain import chat_model
-from frameworks.scripts import Plan, answer, asks_for_summary, call, read, reading, repeat_result
+from hosts.drivers.base import code_of, page_text
+from hosts.drivers.langchain import chat_model
+from hosts.scripts import Plan, answer, asks_for_summary, call, read, reading, repeat_result
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_model_call
 from langchain.agents.structured_output import ToolStrategy

@@ -1,6 +1,6 @@
 """A small form of `benchmarks/servers.py`."""
 
-from frameworks.fleet import run_fleet
+from hosts.fleet import run_fleet
 
 
 def test_a_killed_worker_and_a_crashed_server_lose_and_cross_nothing(postgres_server, tmp_path):

@@ -4,8 +4,8 @@ import runpy
 from pathlib import Path
 
 import pytest
-from frameworks.drivers import FRAMEWORKS
-from frameworks.scripts import Plan, answer, call
+from hosts.drivers import FRAMEWORKS
+from hosts.scripts import Plan, answer, call
 
 from ctxfold.scripted import ScriptedModel
 
