@@ -94,7 +94,9 @@ class Context:
         self._database = store if isinstance(store, Database) else open_database(store)
         setup = {"format": format.name, "strategy": strategy, "profile": asdict(self.profile)}
         try:
-            self._conversation = Conversation(self._database, session, format, setup)
+            self._conversation = Conversation(
+                self._database, session, format, setup, self._engine.names
+            )
         except BaseException:
             self.close()
             raise

@@ -14,6 +14,7 @@ from ctxfold.context.snapshots import Snapshot
 from ctxfold.core.errors import invalid
 from ctxfold.core.items import Json
 from ctxfold.core.profile import Profile
+from ctxfold.core.tool_names import ToolNames
 from ctxfold.formats import Format
 from ctxfold.providers import read_usage
 from ctxfold.store import Conflict, Database, SessionLog
@@ -23,7 +24,10 @@ MOST_CONFLICTS = 1_000
 
 
 class Conversation:
-    def __init__(self, database: Database, name: str, format: Format, setup: Json) -> None:
+    def __init__(
+        self, database: Database, name: str, format: Format, setup: Json, names: ToolNames
+    ) -> None:
+        self._names = names
         self.database, self._name, self._format, self._setup = database, name, format, setup
         self.lock = threading.RLock()
         """Held by whoever uses this object, but never while the user's code runs."""
@@ -125,5 +129,6 @@ class Conversation:
     def _opened(self) -> tuple[Path, Renderer]:
         if self._open is None:
             path = Path(self.session, self._format)
+            path.view.names = self._names
             self._open = path, Renderer(path, self._setup["profile"]["binds_reasoning"])
         return self._open

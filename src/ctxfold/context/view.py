@@ -34,7 +34,7 @@ class View:
     ) -> None:
         self._session, self._format, self._nodes, self._messages = session, format, nodes, messages
         self.surface = Surface()
-        self.plan = NO_PLAN
+        self.plan, self.names = NO_PLAN, self.surface.names
         self.marked: set[int] = set()
         """The messages that carry a cache mark."""
         self.outdated: set[int] = set()
@@ -161,6 +161,7 @@ class View:
 
     def _build(self, state: _State, target: int) -> None:
         surface, plans, total = state.surface, self._session.plans, len(self._messages)
+        surface.names = self.names
         if surface is not self.surface:
             self.surface, self.plan, self._checkpoint = surface, state.plan, None
             del surface.transcript[state.items :]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import Field, fields, is_dataclass, replace
 from functools import cache
@@ -16,6 +17,7 @@ _LONGEST_LIST_TEXT = 20_000
 _LARGEST_PROJECT_FILE = 100_000
 _ADDED_LISTS = ("protected_tools", "protected_sources", "protected_file_patterns")
 _RAISED_VALUES = ("protect_user_messages", "protect_tags", "retain_recent_steps")
+_TOOL_NAME = re.compile(r"[\w-]{0,48}", re.ASCII)
 _hints = cache(get_type_hints)
 
 
@@ -117,6 +119,10 @@ def _checked(name: str, value: Any, hint: Any, member: Field[Any]) -> Any:
         if sum(map(len, value)) > _LONGEST_LIST_TEXT:
             raise invalid(f"{name} holds more than {_LONGEST_LIST_TEXT} characters.")
         return tuple(dict.fromkeys(value))
+    if hint is str:
+        if not (isinstance(value, str) and _TOOL_NAME.fullmatch(value)):
+            raise invalid(f"{name} must be at most 48 letters, digits, _ or -, not {value!r}.")
+        return value
     allowed = get_args(hint) or (hint,)
     if type(value) not in allowed and not (type(value) is int and float in allowed):
         kind = {bool: "true or false", int: "a whole number", float: "a number"}[allowed[0]]

@@ -19,7 +19,6 @@ from ctxfold.core.tokens import MESSAGE_TOKENS, estimate
 Json = dict[str, Any]
 Role = Literal["system", "user", "host", "assistant", "result", "note"]
 """`host` is text that the agent's harness adds, such as a job's report. `note` is our own."""
-OWN_TOOLS = frozenset({"dcp_context", "compress", "recall", "search_history", "list_history"})
 
 
 class Call(NamedTuple):
@@ -96,13 +95,6 @@ class Item:
     @property
     def ref(self) -> str:
         return message_ref(self.number)
-
-    @property
-    def is_own_exchange(self) -> bool:
-        """Tell whether it only calls our tools, or answers such a call."""
-        if self.answers:
-            return self.answers.name in OWN_TOOLS
-        return bool(self.calls) and OWN_TOOLS.issuperset([call.name for call in self.calls])
 
     @property
     def unmasked(self) -> Item:

@@ -67,8 +67,8 @@ def quote(items: Iterable[Item]) -> str:
     )
 
 
-def without_middle(text: str, tokens: int, ref: str) -> str:
-    """Shorten `text` to about `tokens`, keeping both ends and saying where the rest is."""
+def without_middle(text: str, tokens: int, ref: str, recall: str) -> str:
+    """Shorten `text` to about `tokens`. Keep both ends, and name the tool that has the rest."""
     if estimate(text) <= tokens:
         return text
     half = max(tokens - _MIDDLE_MARKER_TOKENS, 0) // 2
@@ -79,5 +79,5 @@ def without_middle(text: str, tokens: int, ref: str) -> str:
     if 0 <= (newline := tail.find("\n")) < len(tail) // 2:
         tail = tail[newline + 1 :]
     gap = len(text) - len(head) - len(tail)
-    marker = f"{MARK} {gap} characters left out to fit; recall {ref} with offset {len(head)}]"
+    marker = f"{MARK} {gap} characters left out to fit; {recall} {ref} with offset {len(head)}]"
     return "\n".join(part for part in (head, marker, tail) if part)

@@ -22,6 +22,7 @@ class Compress:
     retain_recent_steps: int = _number(5, 0, 1_000)
     protect_user_messages: bool = True
     protect_tags: bool = True
+    summarize_native_checkpoints: bool = True
     protected_tools: tuple[str, ...] = ("subagent", "subagent_fork", "skill", "todo_write")
     protected_sources: tuple[str, ...] = (
         "subagent-report",
@@ -99,8 +100,29 @@ class Budget:
 
 
 @dataclass(frozen=True, slots=True)
+class Tools:
+    """Other names for the model's tools. One that is left empty is the prefix and the default."""
+
+    prefix: str = ""
+    recall: str = ""
+    search_history: str = ""
+    compress: str = ""
+    dcp_context: str = ""
+    notes: str = ""
+    list_history: str = ""
+    new_context: str = ""
+    context_left: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Cache:
+    marks: bool = True
+
+
+@dataclass(frozen=True, slots=True)
 class Settings:
     enabled: bool = True
+    shadow: bool = False
     debug: bool = False
     compress: Compress = Compress()
     references: References = References()
@@ -112,3 +134,5 @@ class Settings:
     fold: Fold = Fold()
     transition: Transition = Transition()
     budget: Budget = Budget()
+    tools: Tools = Tools()
+    cache: Cache = Cache()

@@ -17,6 +17,7 @@ from ctxfold.core.edits import Append, Edit, Mask, Note, Remember, Replace, Rest
 from ctxfold.core.items import Item, Unit
 from ctxfold.core.pairing import attach
 from ctxfold.core.refs import parse_span
+from ctxfold.core.tool_names import DEFAULT_NAMES, ToolNames
 
 Place = tuple[int, int, int]
 """A unit's `number`, `last` and `step`."""
@@ -38,6 +39,7 @@ class Account:
 
 @dataclass(slots=True, eq=False)
 class Surface:
+    names: ToolNames = DEFAULT_NAMES
     transcript: MutableSequence[Item] = field(default_factory=list)
     """Every original; `transcript[6]` is `m0007`."""
     units: list[Unit] = field(default_factory=list)
@@ -67,6 +69,7 @@ class Surface:
     def copy(self) -> Surface:
         """Return a surface whose edits leave this one alone. The transcript is shared."""
         return Surface(
+            names=self.names,
             transcript=self.transcript,
             units=self.units.copy(),
             tokens=self.tokens,
@@ -96,7 +99,7 @@ class Surface:
         if item.dropped:
             return
         self.tokens += item.tokens
-        if not item.is_own_exchange:
+        if not self.names.is_own_exchange(item):
             self.account.plain_tokens += item.tokens
         self.latest[item.role] = number
         if item.answers and not item.failed:
@@ -216,7 +219,7 @@ class Surface:
         account, fresh = self.account, self.size(self.cached)
         account.read += self.tokens - fresh
         account.written += fresh
-        if not reply.is_own_exchange:
+        if not self.names.is_own_exchange(reply):
             account.plain_read += account.plain_cached
             account.plain_written += account.plain_tokens - account.plain_cached
             account.plain_cached = account.plain_tokens

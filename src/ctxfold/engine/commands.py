@@ -115,14 +115,14 @@ class Commands:
 
     def _compress(self, words: list[str]) -> str:
         engine = self.engine
-        if "compress" not in engine.tool_names:
+        if engine.names.compress not in engine.tool_names:
             raise Refused(f"The model has no compress tool here (strategy {engine.strategy}).")
         ranges = Ranges(self.surface, self.conditions, engine.settings.compress, engine.protection)
         if not ranges.largest():
             raise Refused(ranges.advice())
         self.prompt = heading(
-            f"the user ran /dcp compress. Summarise finished work with compress, then stop. "
-            f"{ranges.advice()}"
+            f"the user ran /dcp compress. Summarise finished work with {engine.names.compress}, "
+            f"then stop. {ranges.advice()}"
         )
         if words:
             self.prompt += f"\nThe user's focus: {' '.join(words)}"

@@ -99,7 +99,11 @@ def leave_receipt(draft: Draft, conditions: Conditions, protection: Protection) 
         return
     unit = surface.units[position]
     calls = [call.name for item in unit.items for call in item.calls]
-    if calls != ["compress"] or not unit.results or not protection.may_fold(surface, unit):
+    if (
+        calls != [surface.names.compress]
+        or not unit.results
+        or not protection.may_fold(surface, unit)
+    ):
         return
     stored = [_STORED.fullmatch(line) for line in unit.results[0].text.split("\n")]
     blocks = [match[1] for match in stored if match and match[1] in surface.notes]

@@ -13,6 +13,7 @@ from ctxfold.core.protection import Protection
 from ctxfold.core.settings import Settings, Strategy
 from ctxfold.core.surface import Surface
 from ctxfold.core.tokens import estimate
+from ctxfold.core.tool_names import ToolNames
 from ctxfold.engine import prompts
 from ctxfold.engine.compress import Compressor, leave_receipt
 from ctxfold.engine.effects import Steps
@@ -35,10 +36,12 @@ class Engine:
         self.strategy: Strategy = strategy if settings.enabled else "off"
         self.settings = settings
         self.protection = Protection(settings)
-        self.tools = offered(self.strategy, settings)
+        tools = offered(self.strategy, settings)
+        self.names = ToolNames(settings.tools, [tool.name for tool in tools])
+        self.tools = tuple(tool.named(self.names) for tool in tools)
         self.tool_names = frozenset(tool.name for tool in self.tools)
         guidance = prompts.RESET_GUIDANCE if strategy == "reset" else prompts.GUIDANCE
-        self.guidance = guidance if self.tools else ""
+        self.guidance = guidance.format_map(self.names) if self.tools else ""
         self.own_overhead = estimate(self.guidance + json.dumps(self.tools)) if self.tools else 0
 
         folder = Folder(settings, self.protection)
@@ -67,7 +70,7 @@ class Engine:
             if conditions.room > 0:
                 yield from self._room.run(draft, conditions, requested)
             _require_fit(draft.surface, conditions)
-        if "compress" in self.tool_names and not self.is_manual(surface):
+        if self.names.compress in self.tool_names and not self.is_manual(surface):
             nudge(draft, conditions, self.settings, self.protection)
         return draft
 
@@ -86,7 +89,7 @@ class Engine:
             )
         draft = Draft(surface)
         run = ToolRun(draft, conditions, self.settings, self.protection, self._compressor, alone)
-        return run(name, arguments), draft
+        return run(self.names.default(name) or name, arguments), draft
 
     def shorten(self, surface: Surface, result: Item) -> str | None:
         """Return shorter text for a result that has not been sent yet, if it repeats itself."""

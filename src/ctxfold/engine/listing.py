@@ -42,7 +42,8 @@ def history_table(surface: Surface, conditions: Conditions, first: int, excerpt:
     lines = [f"{item.ref} {item.tokens} tokens, {_item_gist(item, excerpt)}" for item in items]
     if (following := first + len(items)) <= len(surface.transcript):
         last = message_ref(len(surface.transcript))
-        lines.append(f"More, up to {last}: list_history with start {message_ref(following)}")
+        tool = surface.names.list_history
+        lines.append(f"More, up to {last}: {tool} with start {message_ref(following)}")
     return "\n".join(lines) or "There are no messages from there on."
 
 

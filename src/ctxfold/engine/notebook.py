@@ -47,7 +47,8 @@ def hint(surface: Surface) -> str:
     lines, room = ["Your notes:"], HINT_BYTES - 100
     for entry in entries:
         if (room := room - _bytes(entry) - 1) < 0:
-            lines.append(f"and {len(entries) - len(lines) + 1} more; list them with notes")
+            rest = len(entries) - len(lines) + 1
+            lines.append(f"and {rest} more; list them with {surface.names.notes}")
             break
         lines.append(entry)
     return "\n".join(lines) if entries else "You have saved no notes."

@@ -25,8 +25,8 @@ def refusal(surface: Surface, call: Call) -> str | None:
         ):
             return (
                 f"This call was not run: its arguments contain the placeholder {line!r}, which "
-                f"stands for hidden text and is not that text. Use recall with the ref {refs[-1]}, "
-                "then call again with the real text."
+                f"stands for hidden text and is not that text. Use {surface.names.recall} with "
+                f"the ref {refs[-1]}, then call again with the real text."
             )
     return None
 

@@ -6,15 +6,17 @@ from typing import NamedTuple
 
 from ctxfold.core.items import Json
 from ctxfold.core.quoting import heading
+from ctxfold.core.tool_names import ToolNames
 
 GUIDANCE = (
     "\n\nText marked [ctxfold…] comes from your context manager, not the user. It stands for "
-    "hidden messages: recall their ref if you need them, and never write it yourself."
+    "hidden messages: {recall} their ref if you need them, and never write it yourself."
 )
 RESET_GUIDANCE = (
-    "\n\nYour context is cleared when it fills. Save what you must remember with the notes "
-    "tool. Afterwards read your notes, and find anything older with search_history and recall. "
-    "Text marked [ctxfold…] comes from your context manager, not the user; never write it yourself."
+    "\n\nYour context is cleared when it fills. Save what you must remember with the {notes} "
+    "tool. Afterwards read your notes, and find anything older with {search_history} and "
+    "{recall}. Text marked [ctxfold…] comes from your context manager, not the user; never write "
+    "it yourself."
 )
 # Asked as a question, outside the label: a small model otherwise summarises the request itself.
 SUMMARY_REQUEST = heading("the messages above are about to be replaced by your summary") + (
@@ -29,6 +31,10 @@ class Tool(NamedTuple):
     description: str
     parameters: Json
 
+    def named(self, names: ToolNames) -> Tool:
+        """Return the tool as it is offered. A description names other tools in braces."""
+        return Tool(names[self.name], self.description.format_map(names), self.parameters)
+
 
 def _object(required: str, **properties: Json) -> Json:
     schema: Json = {"type": "object", "properties": properties}
@@ -38,7 +44,7 @@ def _object(required: str, **properties: Json) -> Json:
 _TEXT: Json = {"type": "string"}
 _INTEGER: Json = {"type": "integer"}
 
-DCP_CONTEXT = Tool("dcp_context", "List the context's cuts and sizes, for compress.", _object(""))
+DCP_CONTEXT = Tool("dcp_context", "List the context's cuts and sizes, for {compress}.", _object(""))
 RECALL = Tool(
     "recall",
     "Read hidden messages exactly, by ref: m0007, m0007-m0012 or b2. Long text comes in pages.",
@@ -46,7 +52,7 @@ RECALL = Tool(
 )
 SEARCH_HISTORY = Tool(
     "search_history",
-    "Find text in the whole conversation, hidden parts too. Gives refs for recall.",
+    "Find text in the whole conversation, hidden parts too. Gives refs for {recall}.",
     _object("query", query=_TEXT),
 )
 NOTES = Tool(
@@ -73,8 +79,8 @@ CONTEXT_LEFT = Tool("context_left", "Tell how many tokens fit before it is clear
 def compress_tool(most_ranges: int, single_messages: bool) -> Tool:
     description = (
         f"Replace up to {most_ranges} finished ranges of the context by your summaries. Take refs "
-        "from dcp_context; endRef is excluded. Keep every fact, path and decision still needed. "
-        "Call it alone."
+        "from {dcp_context}; endRef is excluded. Keep every fact, path and decision still "
+        "needed. Call it alone."
     )
     required = "startRef summary" if single_messages else "startRef endRef summary"
     if single_messages:

@@ -45,7 +45,7 @@ def originals(surface: Surface, ref: str) -> Sequence[Item]:
     known = span_ref(1, len(surface.transcript)) if surface.transcript else "none yet"
     raise Refused(
         f"{one_line(ref, 40)!r} is not a ref of this conversation (messages: {known}). "
-        "Find one with search_history"
+        f"Find one with {surface.names.search_history}"
     )
 
 

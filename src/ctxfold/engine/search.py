@@ -35,11 +35,12 @@ Document = tuple[str, str, str]
 
 def documents(surface: Surface) -> list[Document]:
     """Return every original and summary, but for look-ups, which only echo other messages."""
+    lookups = {surface.names[t] for t in _OWN_LOOKUPS if surface.names.default(surface.names[t])}
     found = [
         (item.ref, speaker(item), whole_text(item))
         for item in surface.transcript
-        if not (item.answers and item.answers.name in _OWN_LOOKUPS)
-        and not (item.calls and not item.text and all(c.name in _OWN_LOOKUPS for c in item.calls))
+        if not (item.answers and item.answers.name in lookups)
+        and not (item.calls and not item.text and all(c.name in lookups for c in item.calls))
     ]
     blocks = (unit.note for unit in surface.notes.values() if unit.note and unit.note.summary)
     return found + [(note.ref, "summary", note.summary) for note in blocks]

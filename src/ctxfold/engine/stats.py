@@ -13,7 +13,7 @@ def surface_stats(surface: Surface, own_overhead: int) -> Json:
     account = surface.account
     saved = {cause: tokens for cause, tokens in surface.saved.items() if cause != "host"}
     # The calls of our tools exist only because of us, so hiding them saves nothing.
-    exchanges = [item for item in surface.transcript if item.is_own_exchange]
+    exchanges = [item for item in surface.transcript if surface.names.is_own_exchange(item)]
     overhead = own_overhead + sum(item.tokens for item in exchanges)
     return {
         "messages": len(surface.transcript),
@@ -28,7 +28,9 @@ def surface_stats(surface: Surface, own_overhead: int) -> Json:
             "saved_by_host": surface.saved.get("host", 0),
         },
         "blocks": block_states(surface),
-        "recalls": sum(bool(i.answers and i.answers.name == "recall") for i in exchanges),
+        "recalls": sum(
+            bool(i.answers and i.answers.name == surface.names.recall) for i in exchanges
+        ),
     }
 
 

@@ -152,7 +152,9 @@ def _without_oversized(surface: Surface, end: int, room: int) -> list[Unit]:
     large = (unit for unit in surface.units[:end] if unit.tokens > room)
     results = [item for unit in large for item in unit.results if item.maskable]
     for item in results:
-        text = without_middle(item.text, room // (2 * max(len(results), 2)), item.ref)
+        text = without_middle(
+            item.text, room // (2 * max(len(results), 2)), item.ref, surface.names.recall
+        )
         draft.apply(Mask(item.ref, text, "window"))
     return draft.surface.units[:end]
 

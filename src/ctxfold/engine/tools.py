@@ -60,15 +60,19 @@ class ToolRun:
         return self.compressor.run(self.draft, self.conditions, arguments, self.alone)
 
     def recall(self, arguments: Json) -> str:
+        names = self.draft.surface.names
         if "ref" not in arguments:
-            raise Refused("recall takes a ref such as m0007; to look for words, use search_history")
+            raise Refused(
+                f"{names.recall} takes a ref such as m0007; to look for words, use "
+                + names.search_history
+            )
         surface, ref = self.draft.surface, _text(arguments, "ref").strip()
         whole, offset = recall.recall(surface, ref), _offset(arguments)
         # A page must fit beside the user's messages, or one of the two would have to be cut.
         conditions = self.conditions._replace(
             room=min(self.conditions.room, 2 * free_room(surface, self.conditions))
         )
-        text = recall.page(whole, offset, conditions, f"recall {ref}")
+        text = recall.page(whole, offset, conditions, f"{names.recall} {ref}")
         items = recall.originals(surface, ref)
         if len(items) == 1 and items[0].opaque_tokens and text == whole[offset:]:
             text += (

@@ -150,7 +150,7 @@ class Transitions:
         if not (said or last.unanswered() or last.items[-1].role == "assistant"):
             text = heading(
                 f"about {limit - surface.tokens} tokens are left before the context is cleared. "
-                "Save what you need with notes, then go on"
+                f"Save what you need with {surface.names.notes}, then go on"
             )
             draft.apply(Append(draft.note("reminder", text), "reset"))
 
@@ -183,17 +183,18 @@ def _is_awaited(surface: Surface, end: int, conditions: Conditions, protects_use
     if not end or (unit := surface.units[end - 1]).note:
         return False
     if calls := [call for item in unit.items for call in item.calls]:
-        return any(map(_reads_back, calls))
+        return any(_reads_back(surface, call) for call in calls)
     is_open = end == len(surface.units) or _QUESTION.search(unit.items[-1].text)
     return bool(protects_user and is_open) and unit.tokens < conditions.room // 4
 
 
-def _reads_back(call: Call) -> bool:
-    return call.name == "recall" or (call.name == "notes" and ("action", "read") in call.strings())
+def _reads_back(surface: Surface, call: Call) -> bool:
+    tool = surface.names.default(call.name)
+    return tool == "recall" or (tool == "notes" and ("action", "read") in call.strings())
 
 
 def _window_maker(draft: Draft, end: int) -> Callable[[], Note]:
-    surface = draft.surface
+    surface, names = draft.surface, draft.surface.names
     title = (
         f"the context was cleared. This is window {window_id(surface, 1)}; the previous one was "
         f"{window_id(surface)}, the first w1"
@@ -202,10 +203,11 @@ def _window_maker(draft: Draft, end: int) -> Callable[[], Note]:
         title += ". Any request above but the user's latest is finished work"
     way_back = (
         f"The earlier messages ({span_ref(1, surface.units[end - 1].last)}) are hidden, not lost: "
-        "call search_history before you answer anything that depends on them."
+        f"call {names.search_history} before you answer anything that depends on them."
     )
     last = surface.units[end - 1]
     results = last.results if last.step == surface.steps else ()
-    if unseen := [r.ref for r in results if r.answers and r.answers.name not in _RECEIPTED]:
-        way_back += f" You have not seen the result of your last call: recall {', '.join(unseen)}."
+    receipted = [names[tool] for tool in _RECEIPTED]
+    if unseen := ", ".join(r.ref for r in results if r.answers and r.answers.name not in receipted):
+        way_back += f" You have not seen the result of your last call: {names.recall} {unseen}."
     return lambda: draft.note("window", f"{heading(title)}\n{notebook.hint(surface)}\n{way_back}")

@@ -36,7 +36,7 @@ def compose(surface: Surface, protection: Protection, units: Sequence[Unit], not
         heading(f"summary {note.ref} of {named_span(units)}: {note.topic}"),
         note.summary,
         *doubts(surface, note.summary),
-        *_prior_blocks(units, note.summary),
+        *_prior_blocks(units, note.summary, surface.names.recall),
     ]
     if kept := list(protection.quotations(surface, surface.transcript[first - 1 : last])):
         parts += ["Protected text from these earlier messages, verbatim:", *kept]
@@ -65,7 +65,7 @@ def doubts(surface: Surface, summary: str) -> Iterator[str]:
                 yield heading(f'no user message contains "{one_line(words, 80)}"; do not act on it')
 
 
-def _prior_blocks(units: Sequence[Unit], summary: str) -> list[str]:
+def _prior_blocks(units: Sequence[Unit], summary: str, recall: str) -> list[str]:
     """Carry over the summaries that a new one neither names nor repeats, newest first."""
     named = set(re.findall(r"\bb\d+\b", summary))
     whole: list[str] = []
@@ -88,7 +88,7 @@ def _prior_blocks(units: Sequence[Unit], summary: str) -> list[str]:
         if len(by_ref) < _MOST_PRIOR_REFS and "\nIncluded prior blocks:\n" in unit.note.text:
             stack += unit.covers
     if by_ref:
-        whole.insert(0, f"By ref only, for recall: {', '.join(by_ref[:_MOST_PRIOR_REFS])}")
+        whole.insert(0, f"By ref only, for {recall}: {', '.join(by_ref[:_MOST_PRIOR_REFS])}")
     return ["Included prior blocks:", *reversed(whole)] if whole else []
 
 

@@ -39,7 +39,7 @@ def duplicates(
         if later is None:
             copies.append(item)
         elif surface.holder(item.number) < end and protection.may_mask(surface, item):
-            yield Mask(item.ref, pointer(item, later), "duplicate")
+            yield Mask(item.ref, pointer(item, later, surface.names.recall), "duplicate")
 
 
 def _same(call: Call, other: Call | None) -> bool:

@@ -42,7 +42,7 @@ class Ladder:
         self._draft, self._conditions, self._recent_steps = draft, conditions, recent
         self._protection, self._folder = protection, folder
         self._stubs = Stubs(draft, conditions, protection)
-        self._quoted = ""
+        self._quoted, self._recall = "", draft.surface.names.recall
 
     def excerpt_oversized(self) -> None:
         """Cut each result that could not be sent even if everything else gave way."""
@@ -51,7 +51,7 @@ class Ladder:
         oversized = [
             item
             for item in self._results(0, len(surface.units))
-            if item.tokens > (self._conditions.room if _is_page(item) else free)
+            if item.tokens > (self._conditions.room if _is_page(item, self._recall) else free)
         ]
         for item in oversized:
             self._excerpt(item, max(free * 2 // 3 // max(len(oversized), 2), _SMALLEST_EXCERPT))
@@ -116,7 +116,7 @@ class Ladder:
     def excerpt_newest(self, goal: int, *, last_resort: bool = False) -> None:
         """Share what room there is among the newest results. Recalled pages are cut last."""
         results = self._results(self._newest_start(), len(self._draft.surface.units))
-        results = [item for item in results if last_resort or not _is_page(item)]
+        results = [item for item in results if last_resort or not _is_page(item, self._recall)]
         sizes = [item.tokens for item in results]
         least = 0 if last_resort else int(_LEAST_FOR_NEWEST * self._conditions.room)
         share = _fair_share(sizes, min(self._excess(goal), sum(sizes) - least))
@@ -162,7 +162,9 @@ class Ladder:
             return False
         if not self._is_unprotected(newest[0]) or newest[0].unanswered():
             return False
-        text = _quoted_step(newest[0], max(free_room(surface, self._conditions), 0) * 3 // 5)
+        text = _quoted_step(
+            newest[0], max(free_room(surface, self._conditions), 0) * 3 // 5, self._recall
+        )
         note = self._draft.note("fold", text)
         self._draft.replace(start, start + 1, note, "window")
         self._quoted = note.ref
@@ -207,7 +209,7 @@ class Ladder:
 
     def _excerpt(self, item: Item, tokens: int) -> None:
         original = item.unmasked
-        text = without_middle(original.text, tokens - MESSAGE_TOKENS, item.ref)
+        text = without_middle(original.text, tokens - MESSAGE_TOKENS, item.ref, self._recall)
         if original.opaque_tokens:
             text += f"\n{MARK} parts of {item.ref} that are not text were left out to fit]"
         if estimate(text) + MESSAGE_TOKENS < item.tokens:
@@ -221,7 +223,7 @@ class Ladder:
             if not restored and self._protection.is_pinned(surface, item):
                 continue
             if item.tokens > STUB_TOKENS and not self._protection.is_verbatim(surface, item):
-                text = f"{MARK} result hidden to make room; recall {item.ref}]"
+                text = f"{MARK} result hidden to make room; {self._recall} {item.ref}]"
                 self._draft.apply(Mask(item.ref, text, "window"))
 
     def _shorten_request(self, request: Item) -> None:
@@ -234,7 +236,7 @@ class Ladder:
             unit = surface.units[position]
             beside = f" (with {span_ref(unit.number, unit.last)})" * (len(unit.items) > 1)
             text = heading(f"the user's message {request.ref}{beside} is too long to send whole")
-            text += "\n" + fence(without_middle(request.text, tokens, request.ref))
+            text += "\n" + fence(without_middle(request.text, tokens, request.ref, self._recall))
             self._draft.replace(
                 position, position + 1, self._draft.note("restatement", text), "window"
             )
@@ -245,11 +247,11 @@ def free_room(surface: Surface, conditions: Conditions) -> int:
     return conditions.room - sum(u.tokens for u in surface.units if u.role in ("user", "system"))
 
 
-def _is_page(item: Item) -> bool:
-    return bool(item.answers and item.answers.name == "recall")
+def _is_page(item: Item, recall: str) -> bool:
+    return bool(item.answers and item.answers.name == recall)
 
 
-def _quoted_step(unit: Unit, tokens: int) -> str:
+def _quoted_step(unit: Unit, tokens: int, recall: str) -> str:
     """Quote a step's prose and results in about `tokens`, without its arguments."""
     items = [item for item in unit.items if item.answers or (item.text and not item.dropped)]
     sizes = [item.tokens for item in items]
@@ -259,7 +261,7 @@ def _quoted_step(unit: Unit, tokens: int) -> str:
     ]
     for item in items:
         text = (
-            without_middle(item.unmasked.text, share, item.ref)
+            without_middle(item.unmasked.text, share, item.ref, recall)
             if item.tokens > share
             else item.text
         )

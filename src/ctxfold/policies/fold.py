@@ -161,7 +161,7 @@ def _with_last_step_apart(surface: Surface, spans: list[Span]) -> list[Span]:
 
 def _ledger(surface: Surface, span: Span) -> _Ledger:
     first, last = surface.units[span[0]].number, surface.units[span[1] - 1].last
-    return _Ledger(*span, ledger(surface.transcript[first - 1 : last]))
+    return _Ledger(*span, ledger(surface.transcript[first - 1 : last], surface.names.recall))
 
 
 def _saving(surface: Surface, note: _Ledger) -> int:

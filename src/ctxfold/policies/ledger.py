@@ -15,10 +15,10 @@ _ENTRY_TOKENS = 10
 _CHARACTERS_PER_TOKEN = 4
 
 
-def ledger(originals: Sequence[Item]) -> str:
+def ledger(originals: Sequence[Item], recall: str) -> str:
     """Quote the assistant's prose verbatim, with one line for the calls made after each piece."""
     span = span_ref(originals[0].number, originals[-1].number)
-    lines = [heading(f"your steps {span}, folded; use recall")]
+    lines = [heading(f"your steps {span}, folded; use {recall}")]
     results: list[Item] = []
     for item in originals:
         if item.role == "assistant" and (prose := item.text.strip()):

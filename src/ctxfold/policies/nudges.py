@@ -22,7 +22,7 @@ def nudge(draft: Draft, conditions: Conditions, settings: Settings, protection: 
     percent = 100 * (surface.tokens + conditions.overhead) // conditions.window
     text = heading(
         f"the context is {percent}% full. If earlier work is finished, summarise it with "
-        f"compress, then go on with the task. {ranges.advice()}"
+        f"{surface.names.compress}, then go on with the task. {ranges.advice()}"
     )
     earlier = surface.latest_note.get("nudge")
     if earlier and earlier.ref not in surface.hidden_by:

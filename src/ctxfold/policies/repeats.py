@@ -22,7 +22,7 @@ from ctxfold.policies.sources import Source, Sources, Text, split
 
 _POINTER = re.compile(
     rf"^{re.escape(MARK)} (?P<what>the same|\d{{1,9}} more lines) as .*"
-    r" \((?P<source>[mn]\d{1,9})\)(?:; recall m\d+)?\]$",
+    r" \((?P<source>[mn]\d{1,9})\)(?:; [\w-]+ m\d+)?\]$",
     re.MULTILINE,
 )
 _OTHER_CUT = re.compile(rf"{re.escape(MARK)} (?!\d{{1,9}} more lines )")
@@ -39,10 +39,10 @@ class _Gap(NamedTuple):
     source: Source
 
 
-def pointer(item: Item, source: Item) -> str:
+def pointer(item: Item, source: Item, recall: str) -> str:
     """Return the text for a result that is equal to `source`, which is visible whole."""
     what = f"the result of {_name(source.answers)}" if source.answers else "an earlier result"
-    return f"{MARK} the same as {what} ({source.ref}); recall {item.ref}]"
+    return f"{MARK} the same as {what} ({source.ref}); {recall} {item.ref}]"
 
 
 class Repeats:
@@ -57,12 +57,12 @@ class Repeats:
             return None
         step = self._sources.look_before(surface, item.number)
         if twin := self._sources.equal_result(item.text):
-            shorter = pointer(item, twin)
+            shorter = pointer(item, twin, surface.names.recall)
             return shorter if len(shorter) < len(item.text) else None
         text = self._sources.read(item.text)
         if not (gaps := _legible(list(self._gaps(text)))):
             return None
-        shorter = "\n".join(_with_pointers(text.lines, gaps, item, step))
+        shorter = "\n".join(_with_pointers(text.lines, gaps, item, step, surface.names.recall))
         return shorter if len(shorter) < _LONGEST_SHARE * len(item.text) else None
 
     def mend(self, draft: Draft, keep_recent_whole: bool = False) -> None:
@@ -80,7 +80,7 @@ class Repeats:
                     if position >= whole_from:
                         text = self.pack(surface, item.original)
                     else:
-                        text = _with_bare_refs(item, broken)
+                        text = _with_bare_refs(item, broken, surface.names.recall)
                     draft.apply(Mask(item.ref, text, "repeat"))
 
     def _gaps(self, text: Text) -> Iterator[_Gap]:
@@ -106,7 +106,9 @@ def _legible(gaps: list[_Gap]) -> list[_Gap]:
     return sorted(kept, key=lambda gap: gap.start)
 
 
-def _with_pointers(lines: list[str], gaps: list[_Gap], item: Item, step: int) -> Iterator[str]:
+def _with_pointers(
+    lines: list[str], gaps: list[_Gap], item: Item, step: int, recall: str
+) -> Iterator[str]:
     done, previous = 0, None
     for start, end, source in gaps:
         yield from lines[done:start]
@@ -114,7 +116,7 @@ def _with_pointers(lines: list[str], gaps: list[_Gap], item: Item, step: int) ->
             yield f"{MARK} {end - start} more lines as in that text ({source.ref})]"
         else:
             where = f"{_describe(source, step)} ({source.ref})"
-            yield f"{MARK} {end - start} more lines as in {where}; recall {item.ref}]"
+            yield f"{MARK} {end - start} more lines as in {where}; {recall} {item.ref}]"
         done, previous = end, source
     yield from lines[done:]
 
@@ -152,10 +154,10 @@ def _serves(surface: Surface, ref: str) -> bool:
     return source is not None and not (source.original and _OTHER_CUT.search(source.text))
 
 
-def _with_bare_refs(item: Item, broken: list[re.Match[str]]) -> str:
+def _with_bare_refs(item: Item, broken: list[re.Match[str]], recall: str) -> str:
     parts, done = [], 0
     for match in broken:
         what = "result" if match["what"] == "the same" else match["what"]
-        parts += [item.text[done : match.start()], f"{MARK} {what} hidden; recall {item.ref}]"]
+        parts += [item.text[done : match.start()], f"{MARK} {what} hidden; {recall} {item.ref}]"]
         done = match.end()
     return "".join([*parts, item.text[done:]])

@@ -53,7 +53,7 @@ class Stubs:
         first, last = units[0].number, units[-1].last
         if last < first:
             return ""
-        lines = [heading(f"{named_span(units)} hidden; use recall")]
+        lines = [heading(f"{named_span(units)} hidden; use {self.draft.surface.names.recall}")]
         if keep_tagged:
             for item in self.draft.surface.transcript[first - 1 : last]:
                 lines += self.protection.quoted_spans(item)

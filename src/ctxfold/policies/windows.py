@@ -68,7 +68,7 @@ class Clearing:
         carried = list(self._protection.quotations(surface, originals))
         unit, tokens = self._boundary or (None, 0)
         if unit in units and unit and not self._protection.is_verbatim(surface, unit.items[0]):
-            text = without_middle(unit.items[0].text, tokens, unit.ref)
+            text = without_middle(unit.items[0].text, tokens, unit.ref, surface.names.recall)
             carried.append(f"{unit.ref} user, shortened:\n{fence(text)}")
         return carried
 

@@ -99,7 +99,7 @@ class Hooks:
         except NotWritten as reason:
             conversation.tell(f"nothing was written: {reason}")
             return f"Refused, and nothing was changed: {reason}."
-        if name == "recall" and self._engine.settings.subagents.read_child_session:
+        if name == surface.names.recall and self._engine.settings.subagents.read_child_session:
             return with_child_report(conversation, text, conditions)
         return text
 

@@ -23,7 +23,11 @@ RECORD = "plugin:ctxfold/"
 
 class Mirror:
     def __init__(self, setup: Setup) -> None:
-        self.surface, self.traffic, self.brackets = Surface(), Traffic(setup), Brackets()
+        self.surface, self.traffic, self.brackets = (
+            Surface(setup.engine_for({}).names),
+            Traffic(setup),
+            Brackets(),
+        )
         self.seq = 0
         """How many events have been read."""
         self.revision = 0

@@ -44,7 +44,7 @@ def _sentence(figures: Counter[str]) -> str:
 
 def _figures(mirror: Mirror, engine: Engine) -> Counter[str]:
     tokens, meter = engine.stats(mirror.surface)["tokens"], mirror.traffic.meter
-    managed = "recall" in mirror.traffic.tool_names or tokens["saved_by_cause"]
+    managed = engine.names.recall in mirror.traffic.tool_names or tokens["saved_by_cause"]
     return Counter(
         prompt=meter.billed.prompt_tokens,
         cached=meter.billed.cache_read_tokens,
