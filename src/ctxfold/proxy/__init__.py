@@ -1,0 +1,1 @@
+"""A local proxy that manages the context of agents whose loop the user cannot edit."""
