@@ -226,9 +226,9 @@ class TestSQLiteFile:
             if kind == "newer":
                 write(file, "s", 1)
             with closing(sqlite3.connect(file)) as connection:
-                connection.executescript("PRAGMA user_version = 2; CREATE TABLE later (x)")
+                connection.executescript("PRAGMA user_version = 3; CREATE TABLE later (x)")
         before = file.read_bytes()
-        cause = {"newer": "format 2", "foreign": "not a ctxfold store", "text": "not a database"}
+        cause = {"newer": "format 3", "foreign": "not a ctxfold store", "text": "not a database"}
         with fails_with("storage_failed", cause[kind]):
             open_context(store=file)
         assert (list(tmp_path.iterdir()), file.read_bytes()) == ([file], before)
@@ -250,7 +250,7 @@ class TestSQLiteFile:
     @pytest.mark.parametrize("name", ["format-1.sqlite", "format-1-snapshots.sqlite"])
     def test_a_store_in_format_1_still_opens(self, name, tmp_path):
         """Each file is what `python -m support.format_one` wrote in the version that added it."""
-        file = shutil.copy(TESTS / "library" / "data" / name, tmp_path)
+        file = shutil.copy(TESTS / "store" / "data" / name, tmp_path)
         with open_sample(file) as context:
             assert context.history() == HISTORY
             assert context.stats()["blocks"] == {"b1": "consumed", "b2": "active"}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict
@@ -17,11 +18,14 @@ from ctxfold.core.items import Json
 from ctxfold.core.quoting import one_line, printable
 from ctxfold.engine import recall, search
 from ctxfold.engine.stats import describe_stats
-from ctxfold.store import Database, open_database
+from ctxfold.pages import counted
+from ctxfold.store import Database, idle_sessions, open_database
 
 _store = click.argument("store")
 _session = click.argument("session", required=False)
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_yes = click.option("--yes", is_flag=True, help="Do not ask first.")
+_SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 
 
 @click.group("sessions")
@@ -115,15 +119,37 @@ def export(store: str, session: str | None, events: bool, output: str | None) ->
 @command.command()
 @_store
 @click.argument("session")
-@click.option("--yes", is_flag=True, help="Do not ask first.")
+@_yes
 def delete(store: str, session: str, yes: bool) -> None:
     """Delete a session, and erase its text from the store's files."""
     with _opened(store) as database:
-        name = inspection.find_session(database, session)
+        if not database.is_half_deleted(session):
+            inspection.find_session(database, session)
         if not yes:
-            click.confirm(f"Delete the session {name!r} for good?", abort=True)
-        database.delete(name)
-    click.echo(f"Deleted {name!r}.")
+            click.confirm(f"Delete the session {session!r} for good?", abort=True)
+        database.delete(session)
+    click.echo(f"Deleted {session!r}.")
+
+
+@command.command()
+@_store
+@click.option(
+    "--older-than", "age", required=True, metavar="AGE", help="Such as 90m, 12h, 30d or 8w."
+)
+@click.option("--dry-run", is_flag=True, help="List those sessions, and delete nothing.")
+@_yes
+@_json
+def prune(store: str, age: str, dry_run: bool, yes: bool, as_json: bool) -> None:
+    """Delete the sessions whose last write is older than AGE, and erase their text."""
+    if not (given := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", age.strip())):
+        raise invalid(f"--older-than takes a number and s, m, h, d or w, such as 30d; not {age!r}.")
+    with _opened(store) as database:
+        idle = idle_sessions(database, float(given[1]) * _SECONDS[given[2]])
+        if idle and not (yes or dry_run):
+            click.confirm(f"Delete {counted(len(idle), 'session')} for good?", abort=True, err=True)
+        names = list(idle) if dry_run else database.delete_unchanged(idle)
+    outcome = f"{'Would delete' if dry_run else 'Deleted'} {counted(len(names), 'session')}."
+    _print({"sessions": names, "deleted": not dry_run}, as_json, [*names, outcome])
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Iterator
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
 
 import zstandard
 
@@ -21,6 +21,12 @@ class Conflict(Exception):
     """Another writer added a record first. Read it, then try again."""
 
 
+class Record(NamedTuple):
+    written: float
+    """In seconds since 1970."""
+    events: list[Any]
+
+
 class SessionLog:
     """A reader and writer with a position. A record is a list of events, stored atomically."""
 
@@ -32,6 +38,7 @@ class SessionLog:
         self.attachment = b""
         """The newest that any record had. It follows the nonce, and a reader may ignore it."""
         self._compressor = zstandard.ZstdCompressor(level=1)
+        self._decompressor = zstandard.ZstdDecompressor()
 
     def is_current(self) -> bool | None:
         """Tell whether all records have been read; None if those that were have been deleted."""
@@ -42,25 +49,29 @@ class SessionLog:
 
     def unread(self) -> Iterator[Any]:
         """Yield the events of every record after the position, and move past them."""
-        decompressor = zstandard.ZstdDecompressor()
         while rows := self._database.read(self._session, self._seq + 1, _ROWS_AT_ONCE):
             for seq, digest, body in rows:
                 if seq != self._seq + 1:
                     raise self._damage(f"record {self._seq + 1} is missing")
-                if not isinstance(body, bytes) or digest != self._seal(body):
-                    raise self._damage(f"record {seq} does not match its checksum")
-                self.written, extra, events = unpack(decompressor.decompress(body))
+                self.written, events = self._opened(Row(seq, digest, body), self._digest)
                 yield from events
                 self._seq, self._digest = seq, digest
-                self.attachment = extra[_NONCE_BYTES:] or self.attachment
             if len(rows) < _ROWS_AT_ONCE:
                 return
+
+    def record(self, seq: int) -> Record:
+        """Return one record, from 1, without reading those before it or moving the position."""
+        rows = self._database.read(self._session, seq, 1)
+        previous = self._database.digests(self._session, seq - 1) if seq > 1 else [b""]
+        if not (rows and previous and rows[0][0] == seq):
+            raise self._damage(f"record {seq} is missing")
+        return self._opened(Row(*rows[0]), previous[0])
 
     def append(self, events: list[Any], attachment: bytes = b"") -> None:
         # The nonce tells our row from that of another writer with the same events.
         extra = os.urandom(_NONCE_BYTES) + attachment
         body = self._compressor.compress(pack([time.time(), extra, events]))
-        row = Row(self._seq + 1, self._seal(body), body)
+        row = Row(self._seq + 1, self._seal(body, self._digest), body)
         # After a lost connection, a statement that is sent again finds its own row in place.
         if not self._database.append(self._session, row, self._digest) and (
             self._database.digests(self._session, row.seq)[:1] != [row.digest]
@@ -69,8 +80,15 @@ class SessionLog:
         self._seq, self._digest = row.seq, row.digest
         self.attachment = attachment or self.attachment
 
-    def _seal(self, body: bytes) -> bytes:
-        return sha256((self._digest or self._session.encode()) + body).digest()[:16]
+    def _opened(self, row: Row, previous: bytes) -> Record:
+        if not isinstance(row.body, bytes) or row.digest != self._seal(row.body, previous):
+            raise self._damage(f"record {row.seq} does not match its checksum")
+        written, extra, events = unpack(self._decompressor.decompress(row.body))
+        self.attachment = extra[_NONCE_BYTES:] or self.attachment
+        return Record(written, events)
+
+    def _seal(self, body: bytes, previous: bytes) -> bytes:
+        return sha256((previous or self._session.encode()) + body).digest()[:16]
 
     def _damage(self, what: str) -> Exception:
         return self._database.failure(f"the session {self._session!r} is damaged: {what}")

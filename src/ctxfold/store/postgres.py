@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from ctxfold.core.errors import invalid
-from ctxfold.store.database import FORMAT_VERSION, Database
+from ctxfold.store.database import DELETE_UP_TO, FORMAT_VERSION, Database
 
 try:
     import psycopg
@@ -47,6 +47,11 @@ CREATE TABLE IF NOT EXISTS ctxfold_records (
 );
 CREATE TABLE IF NOT EXISTS ctxfold_format AS SELECT {FORMAT_VERSION} AS version;
 """
+_STORED_FORMAT = "SELECT max(version) FROM ctxfold_format"
+_MARKS = {
+    "UPDATE": f"UPDATE ctxfold_format SET version = greatest(version, {FORMAT_VERSION})",
+    "INSERT": f"INSERT INTO ctxfold_format VALUES ({FORMAT_VERSION})",
+}
 
 
 class Postgres(Database):
@@ -75,18 +80,23 @@ class Postgres(Database):
 
         return self._retrying(run)
 
-    def delete(self, session: str) -> None:
-        def run(connection: Connection) -> None:
+    def delete_unchanged(self, lengths: Mapping[str, int]) -> list[str]:
+        def run(connection: Connection) -> list[str]:
+            statement = DELETE_UP_TO.replace("?", "%s")
             with connection.transaction():
                 # Else an append under way could outlive the records that it follows.
                 connection.execute("LOCK ctxfold_records IN SHARE ROW EXCLUSIVE MODE")
-                connection.execute("DELETE FROM ctxfold_records WHERE session = %s", (session,))
+                return [
+                    name
+                    for name, length in lengths.items()
+                    if connection.execute(statement, (name, name, length)).rowcount
+                ]
 
-        self._retrying(run)
-        self.erase_deleted()
-
-    def erase_deleted(self) -> None:
-        self.execute("VACUUM ctxfold_records")
+        if not lengths:
+            return []
+        deleted = self._retrying(run)
+        self.execute("VACUUM ctxfold_records")  # if this fails, the server does it in time
+        return deleted
 
     def close(self) -> None:
         self._closed = True
@@ -97,7 +107,15 @@ class Postgres(Database):
             if not create:
                 raise invalid(f"There is no store at {self.label}.")
             self._retrying(lambda connection: connection.execute(_SCHEMA))
-        self.require_known_format(self.execute("SELECT max(version) FROM ctxfold_format")[0][0])
+        self._accept_format(self.execute(_STORED_FORMAT)[0][0])
+
+    def _mark_format(self) -> None:
+        """A role that may not change the mark still writes. The first that may will set it."""
+        self._accept_format(self.execute(_STORED_FORMAT)[0][0])
+        for privilege, statement in _MARKS.items():
+            if self.execute(f"SELECT has_table_privilege('ctxfold_format', '{privilege}')")[0][0]:
+                self.execute(statement)
+                return
 
     def _retrying(self, run: Callable[[Connection], T]) -> T:
         deadline, pause = None, 0.0
