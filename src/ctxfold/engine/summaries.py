@@ -18,13 +18,12 @@ from ctxfold.core.tokens import MESSAGE_TOKENS, estimate, prefix_length
 from ctxfold.engine.effects import Steps, Summary, SummaryCall
 from ctxfold.engine.prompts import SUMMARY_REQUEST
 from ctxfold.policies.blocks import doubts
-from ctxfold.providers import read_overflow
+from ctxfold.providers import ended_naturally, read_overflow
 
 SMALLEST_BLOCK_TOKENS = 64
 """A heading and a sentence. Anything smaller cannot gain from a summary."""
 WINDOW_TOPIC = "the conversation so far"
 """The topic of a block that closed a window."""
-_NATURAL_ENDS = (None, "stop", "end_turn", "stop_sequence", "completed")
 _MOST_OVERFLOWS = 5
 _MOST_PARTS = 12
 _CALL_AS_TEXT = re.compile(
@@ -112,7 +111,7 @@ class Summariser:
 
     def _accepted(self, reply: Summary) -> str:
         text = reply.text.strip()
-        if reply.stop_reason not in _NATURAL_ENDS:
+        if not ended_naturally(reply.stop_reason):
             raise failure(f"the summary did not end by itself (stop reason {reply.stop_reason!r})")
         if not text:
             raise failure("the summary was empty")
