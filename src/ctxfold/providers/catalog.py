@@ -21,11 +21,15 @@ _HOW_TO_GIVE = (
 
 
 def resolve(model: str | Profile) -> Profile:
-    """Return the profile that a caller named or gave. An unknown name is an error."""
+    """Return the profile that a caller named or gave.
+
+    A name that tells who makes or serves the model is enough for a cautious profile. Any other
+    unknown name is an error.
+    """
     if isinstance(model, Profile):
         return model
-    if isinstance(model, str) and (profile := look_up(model)):
-        return profile
+    if isinstance(model, str) and _best_profile(model, None)[0].provider:
+        return cautious(model)
     raise invalid(f"The window and prices of the model {model!r} are not known. {_HOW_TO_GIVE}")
 
 

@@ -32,8 +32,6 @@ def parse(name: str) -> ModelName:
         routes.append(split[1])
         host = provider if provider.hosts else None
     model = rest.rpartition("/")[2]
-    if rest.startswith("ft:"):  # OpenAI's fine-tunes: "ft:gpt-4.1:owner::id"
-        return ModelName(rest, _maker_of(rest[3:]), host, rest)
     for provider in [host] if host else _in_order_of_spelling():
         if provider.spelling and (spelled := re.fullmatch(provider.spelling, rest)):
             host, model = provider, spelled["model"] or model
@@ -68,5 +66,5 @@ def _maker_of(model: str) -> Provider | None:
 
 
 def _in_order_of_spelling() -> list[Provider]:
-    """A host's version suffix, such as ":0", looks like a local tag, so that is tried last."""
+    """Bedrock's version suffix, such as ":0", looks like a local tag, so that is tried last."""
     return sorted(all_providers(), key=lambda provider: provider is local.PROVIDER)

@@ -14,7 +14,7 @@ WINDOW = 32_768
 """The guess for a server whose window was not given."""
 OPEN_WEIGHTS = (
     r"gpt-oss|^deepseek-(r1|v[23]|coder)|^(mistral|devstral|codestral|magistral|mixtral)$"
-    r"|[-_:]a?\d+(\.\d+)?b\b(?!-latest)"
+    r"|^(?!gemini).*[-_]a?\d+(\.\d+)?b\b(?!-latest|-\d{4}$)"
 )
 """Names of models that anyone can serve. They count as local unless a host is named."""
 

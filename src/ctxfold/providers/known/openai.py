@@ -50,6 +50,7 @@ PROVIDER = Provider(
     price_list="openai",
     makes=r"gpt-|chatgpt-|codex-|o\d",
     model_rules=_gpt,
+    spelling=r"ft:(?P<model>[^:]+).*",  # a fine-tune, which has a price of its own
     # `CompletionUsage` and `ResponseUsage` in the SDK.
     usage=UsageFields(
         prompt=("prompt_tokens",),
