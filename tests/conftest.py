@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from support.browser import page  # noqa: F401
 from support.dialects import DIALECTS
 from support.postgres import postgres_server, postgres_url  # noqa: F401
 
