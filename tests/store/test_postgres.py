@@ -11,6 +11,7 @@ from ctxfold.store import SessionLog, open_database
 
 psycopg = pytest.importorskip("psycopg")
 postgres = pytest.importorskip("ctxfold.store.postgres")
+pytestmark = pytest.mark.slow
 SMALL = Profile(window=4_000)
 
 
@@ -26,7 +27,7 @@ def sql(url, statement):
 
 
 def test_a_dropped_connection_is_replaced(postgres_url):
-    with Context(postgres_url, model=SMALL) as context:
+    with Context(postgres_url, session="s", model=SMALL) as context:
         context.save(said("one"))
         ended = sql(
             postgres_url,
@@ -36,12 +37,12 @@ def test_a_dropped_connection_is_replaced(postgres_url):
         context.save(said("one", "two"))
 
     assert ended == [(True,)]
-    with Context(postgres_url, model=SMALL) as context:
+    with Context(postgres_url, session="s", model=SMALL) as context:
         assert context.history() == said("one", "two")
 
 
 def test_a_step_waits_for_a_server_that_restarts(postgres_server, postgres_url):
-    with Context(postgres_url, model=SMALL) as context:
+    with Context(postgres_url, session="s", model=SMALL) as context:
         context.save(said("one"))
         postgres_server.crash()
         restart = threading.Timer(0.2, postgres_server.start)
@@ -53,7 +54,7 @@ def test_a_step_waits_for_a_server_that_restarts(postgres_server, postgres_url):
 
 
 def test_a_server_that_stays_down_is_storage_failed(postgres_server, postgres_url, monkeypatch):
-    with Context(postgres_url, model=SMALL) as context:
+    with Context(postgres_url, session="s", model=SMALL) as context:
         context.save(said("one"))
         postgres_server.crash()
         try:
@@ -78,7 +79,9 @@ def test_workers_that_race_send_the_winners_summary(postgres_url):
             return f"The summary by {name}."
 
         profile = Profile(window=2_000)
-        with Context(postgres_url, model=profile, strategy="summary", summarize=summarize) as c:
+        with Context(
+            postgres_url, session="s", model=profile, strategy="summary", summarize=summarize
+        ) as c:
             return c.prepare(history).messages
 
     with ThreadPoolExecutor(2) as pool:
@@ -93,7 +96,7 @@ def test_workers_may_create_the_tables_at_once(postgres_url):
         for database in pool.map(open_database, [postgres_url] * 6):
             database.close()
 
-    assert sql(postgres_url, "SELECT version FROM ctxfold_format") == [(1,)]
+    assert sql(postgres_url, "SELECT version FROM ctxfold_format") == [(2,)]
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
