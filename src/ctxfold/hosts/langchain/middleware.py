@@ -19,7 +19,7 @@ from ctxfold.core.errors import invalid
 from ctxfold.core.items import Json
 from ctxfold.hosts.langchain import models
 from ctxfold.hosts.langchain.messages import History, LiveMessages, usage_of
-from ctxfold.hosts.shared import Conversations, Options, Recent, Step, may_copy_placeholder
+from ctxfold.hosts.shared import AdapterOptions, Conversations, Recent, Step, may_copy_placeholder
 from ctxfold.store import Database, Location
 
 ToolResult = ToolMessage | Command[Any]
@@ -36,7 +36,7 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
             session are the agent's own model and thread unless given.
     """
 
-    def __init__(self, store: Location | Database, **options: Unpack[Options]) -> None:
+    def __init__(self, store: Location | Database, **options: Unpack[AdapterOptions]) -> None:
         super().__init__()
         self.conversations = Conversations(store, LiveMessages(), options)
         self.tools = [self._tool(schema) for schema in self.conversations.tools]

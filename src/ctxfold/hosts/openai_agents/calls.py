@@ -12,7 +12,7 @@ from ctxfold.engine.effects import Summary
 
 
 @dataclass
-class ModelCall:
+class SdkCall:
     system_instructions: str | None
     input: str | list[Any]
     model_settings: ModelSettings

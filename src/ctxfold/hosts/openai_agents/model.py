@@ -8,18 +8,21 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from functools import partial
-from typing import Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
-from agents import Model, ModelProvider, ModelResponse, ModelSettings
+from agents import Model, ModelResponse, ModelSettings
 from agents.items import TResponseStreamEvent
 
 from ctxfold.core.errors import invalid
-from ctxfold.hosts.openai_agents.calls import ModelCall
-from ctxfold.hosts.openai_agents.providers import provider_of_run
-from ctxfold.hosts.openai_agents.runs import Runs, without_derived_key
+from ctxfold.hosts.openai_agents.calls import SdkCall
+from ctxfold.hosts.openai_agents.runs import CURRENT_RUN, AgentRun, without_derived_key
 from ctxfold.hosts.shared import Step
 from ctxfold.providers import read_overflow, read_usage
 
+if TYPE_CHECKING:
+    from ctxfold.hosts.openai_agents.team import Equipment
+
+_Events = AsyncGenerator[TResponseStreamEvent, None]
 _OPENING_EVENTS = ("response.created", "response.in_progress", "response.queued")
 _FAILURE_EVENTS = ("error", "response.error", "response.failed")
 
@@ -27,52 +30,31 @@ _FAILURE_EVENTS = ("error", "response.error", "response.failed")
 class ManagedModel(Model):
     """What `manage_context` makes of an agent's model."""
 
-    def __init__(self, model: str | Model | None, provider: ModelProvider | None, runs: Runs):
-        self.conversations = runs.conversations
-        self._given, self._provider, self._runs = model, provider, runs
-        self._resolved: tuple[ModelProvider, Model] | None = None
-
-    @property
-    def wrapped(self) -> Model:
-        """A name is resolved when it is used, since each run can bring its own provider."""
-        if isinstance(self._given, Model):
-            return self._given
-        provider, resolved = self._provider or provider_of_run(), self._resolved
-        if not resolved or resolved[0] is not provider:
-            resolved = self._resolved = provider, provider.get_model(self._given)
-        return resolved[1]
+    def __init__(self, wrapped: Model, equipment: Equipment) -> None:
+        self.wrapped, self.equipment = wrapped, equipment
+        self.conversations = equipment.conversations
 
     async def get_response(self, *given: Any, **named: Any) -> ModelResponse:
-        call, step = self._begin(ModelCall(*given, **named))
-        sent = await step.aprepare()
-        while True:
-            try:
-                response = await self.wrapped.get_response(**call.sending(sent))
-            except Exception as error:
-                sent = await step.arecover(error)
-            else:
-                await self._finish(step, response)
-                return response
+        call = SdkCall(*given, **named)
+        if not (step := self._begin(call)):
+            return await self.wrapped.get_response(**vars(call))
+        async with step:
+            response = await step.asend(
+                lambda sent: self.wrapped.get_response(**call.sending(sent))
+            )
+            await _finish(step, response)
+            return response
 
     async def stream_response(self, *given: Any, **named: Any) -> AsyncIterator[Any]:
-        call, step = self._begin(ModelCall(*given, **named))
-        sent, shown = await step.aprepare(), False
-        while True:
-            try:
-                async with aclosing(self._stream(call, sent)) as events:
-                    async for event in events:
-                        if event.type == "response.completed":  # the reader may stop at this one
-                            await self._finish(step, event.response)
-                        shown = True
-                        yield event
-            except Exception as error:
-                if shown:
-                    await step.afinish(None)
-                    raise
-                sent = await step.arecover(error)
-            else:
-                await step.afinish(None)
-                return
+        call = SdkCall(*given, **named)
+        step = self._begin(call)
+        stream = self._managed_stream(call, step) if step else self._plain_stream(vars(call))
+        async with aclosing(stream):
+            async for event in stream:
+                yield event
+
+    def get_default_model_settings(self) -> ModelSettings | None:
+        return self.wrapped.get_default_model_settings()
 
     def get_retry_advice(self, request: Any) -> Any:
         return self.wrapped.get_retry_advice(request)
@@ -81,17 +63,15 @@ class ManagedModel(Model):
         return self.wrapped.get_live_input_mode()
 
     async def close(self) -> None:
-        if model := self._in_use():
-            await model.close()
+        await self.wrapped.close()
+
+    # The next three are private hooks of the SDK. Nothing fails if a later version drops them.
 
     async def _cleanup_on_run_end(self, owner: object) -> None:
-        if model := self._in_use():
-            await model._cleanup_on_run_end(owner)
-
-    def _in_use(self) -> Model | None:
-        if isinstance(self._given, Model):
-            return self._given
-        return self._resolved[1] if self._resolved else None
+        await self.wrapped._cleanup_on_run_end(owner)
+        if (run := CURRENT_RUN.get()) and (provider := run.own_provider):
+            run.own_provider = None
+            await provider.aclose()
 
     def _get_request_settings(self, settings: ModelSettings, **facts: Any) -> ModelSettings:
         return self.wrapped._get_request_settings(settings, **facts)
@@ -99,53 +79,88 @@ class ManagedModel(Model):
     def _supports_default_prompt_cache_key(self) -> bool:
         return True  # the key names the conversation; it goes on only to a model that wants it
 
-    def _begin(self, call: ModelCall) -> tuple[ModelCall, Step]:
+    def _begin(self, call: SdkCall) -> Step | None:
+        """Make `call` ready to send, and return its step. A call that is not ours has none."""
+        conversations, model = self.conversations, self.wrapped
+        run = CURRENT_RUN.get() or AgentRun()
+        name = conversations.chosen_name() or run.conversation(call.model_settings)
+        run.step, run.refused_calls = None, set()
+        if not getattr(model, "_supports_default_prompt_cache_key", bool)():
+            call.model_settings = without_derived_key(call.model_settings)
+        if not conversations.tool_names <= {tool.name for tool in call.tools}:
+            # The run's own model also serves those of its agents that are not managed.
+            conversations.warn_once(
+                "An agent without ctxfold's tools called a managed model, and is not managed. "
+                "Call manage_context on it."
+            )
+            return None
         if call.previous_response_id or call.conversation_id:
+            if conversations.only_watches:
+                return None
             raise invalid(
                 "With previous_response_id or conversation_id the provider holds the history, "
                 "where ctxfold cannot change it. Give the run a session instead."
             )
-        name, model = self._runs.name(call.model_settings), self.wrapped
-        if not getattr(model, "_supports_default_prompt_cache_key", bool)():
-            call.model_settings = without_derived_key(call.model_settings)
-        call.system_instructions = self.conversations.with_guidance(call.system_instructions)
-        return call, Step(
-            self.conversations,
+        call.system_instructions = conversations.with_guidance(call.system_instructions)
+        run.step = Step(
+            conversations,
             name,
-            self.conversations.profile(str(getattr(model, "model", type(model).__name__))),
+            conversations.profile(str(getattr(model, "model", type(model).__name__))),
             call.items(),
             summarize=partial(call.summarize, model),
             tools=call.schemas(),
             system=call.system_instructions or "",
             max_output=call.model_settings.max_tokens,
         )
+        return run.step
 
-    async def _stream(
-        self, call: ModelCall, sent: list[Any]
-    ) -> AsyncGenerator[TResponseStreamEvent, None]:
-        """Hold the opening events back: an overflow comes after them, and is to be retried."""
-        opening: list[TResponseStreamEvent] | None = []
-        stream = self.wrapped.stream_response(**call.sending(sent))
-        async with aclosing(cast(AsyncGenerator[TResponseStreamEvent, None], stream)):
-            async for event in stream:
-                if opening is not None:
-                    if event.type in _OPENING_EVENTS:
-                        opening.append(event)
-                        continue
-                    if event.type in _FAILURE_EVENTS and read_overflow(event):
-                        raise _Overflow(event)
-                    for held in opening:
-                        yield held
-                    opening = None
-                yield event
+    async def _managed_stream(self, call: SdkCall, step: Step) -> _Events:
+        async with step:
+            sent, shown = await step.aprepare(), False
+            while True:
+                try:
+                    stream = self._plain_stream(call.sending(sent))
+                    if not self.conversations.only_watches:
+                        stream = _until_overflow(stream)
+                    async with aclosing(stream):
+                        async for event in stream:
+                            if event.type == "response.completed":  # the reader may stop here
+                                await _finish(step, event.response)
+                            shown = True
+                            yield event
+                    return
+                except Exception as error:
+                    if shown:
+                        raise
+                    sent = await step.arecover(error)
 
-    async def _finish(self, step: Step, response: Any) -> None:
-        calls = [item for item in response.output if getattr(item, "call_id", None)]
-        self._runs.replied(step, calls)
-        await step.afinish(read_usage(response.usage), () if calls else response.output)
+    def _plain_stream(self, arguments: dict[str, Any]) -> _Events:
+        return cast(_Events, self.wrapped.stream_response(**arguments))
 
 
-class _Overflow(Exception):
+async def _until_overflow(stream: _Events) -> _Events:
+    """Hold the opening events back: an overflow comes after them, and is to be retried."""
+    opening: list[TResponseStreamEvent] | None = []
+    async with aclosing(stream):
+        async for event in stream:
+            if opening is not None:
+                if event.type in _OPENING_EVENTS:
+                    opening.append(event)
+                    continue
+                if event.type in _FAILURE_EVENTS and read_overflow(event):
+                    raise _OverflowEvent(event)
+                for held in opening:
+                    yield held
+                opening = None
+            yield event
+
+
+async def _finish(step: Step, response: Any) -> None:
+    has_calls = any(getattr(item, "call_id", None) for item in response.output)
+    await step.afinish(read_usage(response.usage), () if has_calls else response.output)
+
+
+class _OverflowEvent(Exception):
     def __init__(self, event: TResponseStreamEvent) -> None:
         super().__init__("The provider refused the prompt as too long.")
         self.body = event

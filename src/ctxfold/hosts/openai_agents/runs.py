@@ -1,74 +1,72 @@
-"""Finds the conversation behind a model call, and the model call behind a tool call.
+"""What our model and our tools know of the run that calls them, and the name of its conversation.
 
-The SDK tells a model nothing of the run, except in the prompt cache key that it derives from the
-run's session, or else its group, or else the run itself.
+Names have the form of the prompt cache keys that the SDK derives from a run's session, or else
+from its group, or else from the run itself.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
-from typing import Any
 from uuid import uuid4
-from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from agents import ModelSettings
-from agents.models._run_context import get_model_run_owner
-from agents.tool_context import ToolContext
+from agents import ModelProvider, ModelSettings
 
-from ctxfold.hosts.shared import Conversations, Step
+from ctxfold.hosts.shared import Step
 
 _CACHE_KEY = "prompt_cache_key"
 _DERIVED = "agents-sdk:"
 
 
+@dataclass(eq=False)
+class AgentRun:
+    """One call of `Runner.run`, `run_sync` or `run_streamed`."""
+
+    session_id: str = ""
+    group_id: str = ""
+    replaces_models: bool = False
+    """Its `RunConfig` names a model, which takes the place of each agent's own."""
+    is_routed: bool = False
+    """Its `RunConfig` is our copy, which leads to managed models."""
+    own_provider: ModelProvider | None = None
+    """The provider that was made for this run alone, and is to be closed with it."""
+    step: Step | None = None
+    """The latest model call, on whose history the tools act."""
+    refused_calls: set[str] = field(default_factory=set)
+    """The ids of that step's tool calls that were not run, since they copied a placeholder."""
+    checked_agents: set[int] = field(default_factory=set)
+    _random_name: str = field(default_factory=lambda: uuid4().hex)
+
+    def conversation(self, settings: ModelSettings) -> str:
+        if self.session_id.strip():
+            return session_name(self.session_id)
+        if self.group_id.strip():
+            return _hashed("group", self.group_id)
+        # The SDK saves its key with a paused run, so the name lasts when another worker resumes.
+        return _derived_key(settings) or self._random_name
+
+
+CURRENT_RUN: ContextVar[AgentRun | None] = ContextVar("ctxfold_agent_run", default=None)
+
+
 def session_name(session_id: str) -> str:
     """Return the name under which the conversation of the SDK's session is stored."""
-    return f"{_DERIVED}session:{sha256(session_id.strip().encode()).hexdigest()[:32]}"
-
-
-def derived_key(settings: ModelSettings) -> str | None:
-    """Return the SDK's key. An application's own one may be shared between conversations."""
-    key = (settings.extra_args or {}).get(_CACHE_KEY)
-    return key if isinstance(key, str) and key.startswith(_DERIVED) else None
+    return _hashed("session", session_id)
 
 
 def without_derived_key(settings: ModelSettings) -> ModelSettings:
-    if not derived_key(settings):
+    if not _derived_key(settings):
         return settings
     others = {k: v for k, v in (settings.extra_args or {}).items() if k != _CACHE_KEY}
     return replace(settings, extra_args=others or None)
 
 
-class Runs:
-    """What is kept of each run, for as long as the run lasts."""
-
-    def __init__(self, conversations: Conversations) -> None:
-        self.conversations = conversations
-        self._names: WeakKeyDictionary[object, str] = WeakKeyDictionary()
-        self._steps: WeakKeyDictionary[object, _Reply] = WeakKeyDictionary()
-        self._calls: WeakValueDictionary[int, _Reply] = WeakValueDictionary()
-
-    def name(self, settings: ModelSettings) -> str:
-        if name := self.conversations.chosen_name() or derived_key(settings):
-            return name
-        run, fresh = get_model_run_owner(), uuid4().hex
-        return fresh if run is None else self._names.setdefault(run, fresh)
-
-    def replied(self, step: Step, calls: Sequence[Any]) -> None:
-        if (run := get_model_run_owner()) is not None:
-            reply = self._steps[run] = _Reply(step, calls)
-            # Call ids repeat between conversations on some servers. The objects do not.
-            self._calls.update((id(call), reply) for call in calls)
-
-    def step_of(self, context: ToolContext[Any]) -> Step | None:
-        reply = self._calls.get(id(context.tool_call))
-        return reply.step if reply else None
+def _hashed(kind: str, identifier: str) -> str:
+    return f"{_DERIVED}{kind}:{sha256(identifier.strip().encode()).hexdigest()[:32]}"
 
 
-@dataclass(eq=False)
-class _Reply:
-    step: Step
-    calls: Sequence[Any]
-    """Held so that no other object can take their ids."""
+def _derived_key(settings: ModelSettings) -> str | None:
+    """Return the SDK's key. An application's own one may be shared between conversations."""
+    key = (settings.extra_args or {}).get(_CACHE_KEY)
+    return key if isinstance(key, str) and key.startswith(_DERIVED) else None

@@ -21,7 +21,7 @@ from ctxfold.core.items import Json
 from ctxfold.core.usage import Usage
 from ctxfold.engine.effects import Summary
 from ctxfold.hosts.pydantic_ai.parts import History, LiveParts
-from ctxfold.hosts.shared import Conversations, Options, Step, may_copy_placeholder
+from ctxfold.hosts.shared import AdapterOptions, Conversations, Step, may_copy_placeholder
 from ctxfold.store import Database, Location
 
 
@@ -44,7 +44,7 @@ class ContextCapability(AbstractCapability[Any]):
             session are the run's own model and `conversation_id` unless given.
     """
 
-    def __init__(self, store: Location | Database, **options: Unpack[Options]) -> None:
+    def __init__(self, store: Location | Database, **options: Unpack[AdapterOptions]) -> None:
         super().__init__()
         self.conversations = Conversations(store, LiveParts(), options)
         self._run = _Run()

@@ -1,13 +1,13 @@
 """What the adapters for the Python frameworks have in common."""
 
-from ctxfold.hosts.shared.conversations import Conversations, Options
 from ctxfold.hosts.shared.extras import needs_extra
+from ctxfold.hosts.shared.pool import AdapterOptions, Conversations
 from ctxfold.hosts.shared.recent import Recent
 from ctxfold.hosts.shared.step import Step, may_copy_placeholder
 
 __all__ = [
+    "AdapterOptions",
     "Conversations",
-    "Options",
     "Recent",
     "Step",
     "may_copy_placeholder",

@@ -5,9 +5,9 @@ from __future__ import annotations
 import asyncio
 import logging
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from ctxfold.context import Context, Request, SummaryRequest
 from ctxfold.context.requests import Positions
@@ -15,7 +15,7 @@ from ctxfold.core.errors import ContextError
 from ctxfold.core.profile import Profile
 from ctxfold.core.usage import Usage
 from ctxfold.engine.placeholders import PLACEHOLDER_START
-from ctxfold.hosts.shared.conversations import Conversations, Loan, Summarize
+from ctxfold.hosts.shared.pool import Conversations, Loan, Summarize
 
 T = TypeVar("T")
 Arguments = Mapping[str, Any] | str
@@ -42,6 +42,35 @@ class Step:
     _loan: Loan | None = None
     _request: Request | None = None
     _tool_lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.finish(None)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.afinish(None)
+
+    def send(self, call: Callable[[list[Any]], T]) -> T:
+        """Call the model with the managed messages, and again with fewer after an overflow."""
+        sent = self.prepare()
+        while True:
+            try:
+                return call(sent)
+            except Exception as error:
+                sent = self.recover(error)
+
+    async def asend(self, call: Callable[[list[Any]], Awaitable[T]]) -> T:
+        sent = await self.aprepare()
+        while True:
+            try:
+                return await call(sent)
+            except Exception as error:
+                sent = await self.arecover(error)
 
     def prepare(self) -> list[Any]:
         """Return the messages to send."""
@@ -82,7 +111,9 @@ class Step:
         self.conversations.take_back(loan, len(self.history))
 
     async def afinish(self, usage: Usage | None, answer: Sequence[Any] = ()) -> None:
-        await asyncio.to_thread(self.finish, usage, answer)
+        if self._request:
+            # The write goes on even if the task is cancelled, so that no call is left pending.
+            await asyncio.shield(asyncio.to_thread(self.finish, usage, answer))
 
     def run_tool(self, name: str, arguments: Arguments) -> str:
         return self._in_turn(lambda c: c.run_tool(name, arguments, history=self.history))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from functools import partial
@@ -18,10 +19,11 @@ from ctxfold.formats import Format
 from ctxfold.hosts.shared.recent import Recent
 from ctxfold.store import Database, Location, open_database
 
+logger = logging.getLogger("ctxfold")
 Summarize = Callable[[SummaryRequest], Any]
 
 
-class Options(TypedDict, total=False):
+class AdapterOptions(TypedDict, total=False):
     """What every adapter takes. Those without a description are `Context`'s."""
 
     model: str | Profile | None
@@ -57,7 +59,7 @@ class Conversations:
     second worker would. A loan that never comes back is merely collected.
     """
 
-    def __init__(self, store: Location | Database, format: Format, options: Options) -> None:
+    def __init__(self, store: Location | Database, format: Format, options: AdapterOptions) -> None:
         _require_known(options)
         given: dict[str, Any] = dict(options)
         self._session, self.summarize = given.pop("session", None), given.pop("summarize", None)
@@ -71,6 +73,10 @@ class Conversations:
         with self._context(":memory:", name, Profile(window=1), self.summarize) as sample:
             self.tools, self.tool_names = sample.tools, sample.tool_names
             self.guidance = sample.guidance
+        self.strategy = given.get("strategy", "auto")
+        self.only_watches = self.strategy == "off"
+        """Requests are to go out as the framework made them."""
+        self._warned: set[str] = set()
         self._idle: Recent[Loan] = Recent(self.keep_open)
         self._owns_store = not isinstance(store, Database)
         self._database = store if isinstance(store, Database) else open_database(store)
@@ -124,7 +130,15 @@ class Conversations:
     def require_own_names(self, names: set[str]) -> None:
         """Refuse the application's tools `names` if one has the name of one of ours."""
         if taken := sorted(names & self.tool_names):
-            raise invalid(f"ctxfold adds a tool named {taken[0]!r}. Give yours another name.")
+            raise invalid(
+                f"The agent has a tool named {taken[0]!r}, and so has ctxfold. Rename ctxfold's "
+                'tools, as with config={"tools": {"prefix": "ctx_"}}.'
+            )
+
+    def warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            logger.warning("%s", text)
 
     def is_idle(self, name: str, profile: Profile) -> bool:
         """Tell whether `lend` will have no need to read the store."""
@@ -148,7 +162,7 @@ class Conversations:
 
 
 def _require_known(options: Mapping[str, object]) -> None:
-    known = sorted(Options.__annotations__)
+    known = sorted(AdapterOptions.__annotations__)
     for name in options:
         if name not in known:
             nearest = get_close_matches(name, known, 1)
