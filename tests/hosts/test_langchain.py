@@ -1,5 +1,8 @@
 """What is particular to LangChain."""
 
+import asyncio
+from typing import Annotated
+
 import numpy
 import pytest
 from hosts.drivers.base import code_of, page_text
@@ -11,12 +14,13 @@ from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import END, START, StateGraph, add_messages
 from langgraph.types import Command
 from pydantic import BaseModel
 
 from ctxfold import Context, ContextError, Profile
 from ctxfold.hosts.langchain import ContextMiddleware
-from ctxfold.hosts.langchain.messages import History, LiveMessages
+from ctxfold.hosts.langchain.messages import LiveMessages, MessageViews
 from ctxfold.scripted import ScriptedModel
 
 SMALL = Profile(window=5_000)
@@ -144,11 +148,11 @@ def test_unchanged_messages_are_the_same_objects_and_mutation_is_seen():
     image = {"type": "image", "base64": "A" * 400_000, "mime_type": "image/png"}
     messages = [HumanMessage(["Look.", image]), AIMessage([{"type": "text", "text": "A cat."}])]
     with Context(":memory:", model=SMALL, format=LiveMessages()) as context:
-        history = History(messages)
+        history = MessageViews(messages)
         request = context.prepare(history.views)
         sent = history.natives(request.messages, request.positions)
         messages[1].content[0]["text"] = "A dog."
-        context.prepare(History(messages).views)
+        context.prepare(MessageViews(messages).views)
 
         assert list(map(id, sent)) == list(map(id, messages))
         assert context.recall("m0002") == "A dog."
@@ -166,7 +170,6 @@ def test_the_frameworks_window_serves_for_a_model_that_is_not_known():
 @pytest.mark.parametrize(
     ("settings", "tools", "cause"),
     [
-        ({"model": "my-own"}, [], "Profile"),
         ({"use_previous_response_id": True}, [], "provider holds the history"),
         ({}, [read_tool.model_copy(update={"name": "recall"})], "tool named 'recall'"),
     ],
@@ -175,3 +178,50 @@ def test_what_cannot_work_is_refused_before_any_request(settings, tools, cause):
     with ScriptedModel(Plan()) as model, pytest.raises(ContextError, match=cause):
         client = chat_model(model.base_url, **settings)
         ask(create_agent(client, tools, middleware=[ContextMiddleware(":memory:")]), "Hello.")
+
+
+def test_our_tools_are_offered_even_if_other_middleware_selects_tools():
+    @wrap_model_call
+    def select(request, handler):
+        return handler(request.override(tools=[read_tool]))
+
+    with ScriptedModel(Plan(call("recall", ref="m0001"), repeat_result)) as model:
+        middleware = [select, ContextMiddleware(":memory:")]
+        agent = create_agent(chat_model(model.base_url), [read_tool], middleware=middleware)
+
+        assert "Remember me." in ask(agent, "Remember me.")[-1].text
+    assert "recall" in model.requests[0].tool_names
+
+
+class Notebook(BaseModel):
+    turns: Annotated[list, add_messages]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_graph_that_is_built_by_hand_is_managed(is_async):
+    context = ContextMiddleware(":memory:", model=SMALL)
+    plan = Plan(*reading(14), call("search_history", query="code of p0 is"), repeat_result)
+    with ScriptedModel(plan, window=SMALL.window) as model:
+        bound = context.bind_tools(chat_model(model.base_url), [read_tool], temperature=0)
+        think = (lambda state: [("system", "Be strict."), *state.turns]) | bound
+        graph = StateGraph(Notebook)
+        graph.add_node("model", think | (lambda reply: {"turns": [reply]}))
+        graph.add_node("tools", context.tool_node([read_tool], messages_key="turns"))
+        graph.add_edge(START, "model").add_edge("tools", "model")
+        graph.add_conditional_edges("model", lambda s: "tools" if s.turns[-1].tool_calls else END)
+        agent, given = graph.compile(), ({"turns": ["Go."]}, THREAD)
+        turns = (asyncio.run(agent.ainvoke(*given)) if is_async else agent.invoke(*given))["turns"]
+
+    assert code_of("p0") in turns[-1].text
+    assert turns[2].text == page_text("p0") and page_text("p0") not in model.requests[-2].text
+    assert all(r.status == 200 and r.body["temperature"] == 0 for r in model.requests)
+    assert all("Be strict." in r.system and "recall" in r.system for r in model.requests)
+    assert context.conversations.names() == ["review"]
+
+
+def test_a_bound_model_answers_outside_a_graph():
+    context = ContextMiddleware(":memory:")
+    with ScriptedModel(Plan(answer("Hi."))) as model:
+        assert context.bind_tools(chat_model(model.base_url)).invoke("Hello.").text == "Hi."
+        with pytest.raises(ContextError, match="the chat model itself"):
+            context.bind_tools(chat_model(model.base_url).bind_tools([read_tool]))

@@ -22,7 +22,7 @@ from pydantic_ai.capabilities import ModelFallback
 
 from ctxfold import Context, Profile
 from ctxfold.hosts.pydantic_ai import ContextCapability
-from ctxfold.hosts.pydantic_ai.parts import History, LiveParts
+from ctxfold.hosts.pydantic_ai.parts import LiveParts, PartViews
 from ctxfold.scripted import HttpError, ScriptedModel
 
 SMALL = Profile(window=5_000)
@@ -55,7 +55,7 @@ def test_objects_and_files_are_the_same_after_a_reload():
         result = agent.run_sync(["Look.", PICTURE])
     reloaded = ModelMessagesTypeAdapter.validate_json(result.all_messages_json())
 
-    before, after = (History(messages).views for messages in (result.all_messages(), reloaded))
+    before, after = (PartViews(messages).views for messages in (result.all_messages(), reloaded))
     assert list(map(LiveParts().dump, before)) == list(map(LiveParts().dump, after))
 
 
@@ -78,7 +78,7 @@ def test_unchanged_messages_are_the_same_objects_whatever_their_metadata():
         agent = reviewer(model, ContextCapability(":memory:"), [measure])
         messages = agent.run_sync("Go.").all_messages()
     with Context(":memory:", model=SMALL, format=LiveParts()) as context:
-        history = History(messages)
+        history = PartViews(messages)
         request = context.prepare(history.views)
         sent = history.natives(request.messages, request.positions)
 

@@ -1,14 +1,16 @@
 """One scenario through each real framework and provider client. Only the model is scripted."""
 
+import asyncio
 import re
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 from itertools import takewhile
 
 import pytest
 from hosts.drivers import FRAMEWORKS, driver_class
-from hosts.drivers.base import INSTRUCTIONS, code_of, page_text
+from hosts.drivers.base import INSTRUCTIONS, MODELS, code_of, page_text
 from hosts.scripts import (
     PLACEHOLDER,
     SUMMARY,
@@ -349,3 +351,59 @@ def test_the_command_line_reads_a_session_with_no_framework_installed(start, tmp
     found = subprocess.check_output([sys.executable, "-c", program, *search], text=True)
 
     assert f"The code of p1 is {code_of('p1')}" in found
+
+
+@each_framework
+def test_renamed_tools_work_and_the_notes_use_their_names(strict, start):
+    names = {"prefix": "ctx_", "recall": "look_back"}
+    plan = Plan(*reading(14), call("look_back", ref="m0001"), repeat_result)
+    with strict(plan) as model, start(model, model=SMALL, config={"tools": names}) as agent:
+        assert RULE in agent.turn(RULE, "review")
+
+    last = model.requests[-2]
+    assert {"look_back", "ctx_search_history"} < set(last.tool_names)
+    assert "look_back" in last.system and "look_back" in last.text
+    assert not re.search(r"\b(recall|search_history)\b", last.system + last.text)
+
+
+@each_framework
+@pytest.mark.parametrize("mode", ["async", "astream"])
+def test_a_cancelled_call_is_not_left_pending(start, mode):
+    arrived, released = threading.Event(), threading.Event()
+
+    def hang(request):
+        arrived.set()
+        released.wait(120)
+        return answer("Too late.")
+
+    async def cancel_midway():
+        run = asyncio.ensure_future(getattr(agent, f"run_{mode}")(RULE, "review"))
+        await asyncio.to_thread(arrived.wait, 120)
+        assert pending()
+        run.cancel()
+        await asyncio.wait([run])
+        async with asyncio.timeout(60):  # a framework may wind down in the background
+            while pending():
+                await asyncio.sleep(0.02)
+
+    def pending():
+        context = agent.conversations.open(agent.stored_name("review"))
+        return context.stats()["status"]["pending_calls"]
+
+    with ScriptedModel(hang) as model, start(model) as agent:
+        try:
+            agent.loop.run_until_complete(cancel_midway())
+        finally:
+            released.set()
+
+
+@each_framework
+def test_an_unknown_model_gets_a_cautious_window_and_one_warning(
+    start, framework, monkeypatch, caplog
+):
+    monkeypatch.setitem(MODELS, "openai", f"gateway-alias-for-{framework}")
+    with ScriptedModel(Plan(read("p1"), answer("Done."))) as model, start(model) as agent:
+        assert agent.turn(RULE, "review") == "Done."
+
+    (warning,) = [r.getMessage() for r in caplog.records if r.name.startswith("ctxfold")]
+    assert MODELS["openai"] in warning and "Profile" in warning

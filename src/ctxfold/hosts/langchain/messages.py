@@ -32,7 +32,7 @@ class LiveMessages(LangChainMessages):
         return {"role": role, "content": content}
 
 
-class History:
+class MessageViews:
     def __init__(self, messages: Sequence[BaseMessage]) -> None:
         self._messages = messages
         self.views = [

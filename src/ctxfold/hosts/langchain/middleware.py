@@ -9,22 +9,29 @@ from uuid import uuid4
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain.tools import ToolRuntime
+from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, AnyMessage, SystemMessage, ToolMessage
+from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool, StructuredTool
-from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
 from langgraph.runtime import ExecutionInfo
 from langgraph.types import Command
 
 from ctxfold.core.errors import invalid
 from ctxfold.core.items import Json
-from ctxfold.hosts.langchain import models
-from ctxfold.hosts.langchain.messages import History, LiveMessages, usage_of
+from ctxfold.core.usage import Usage
+from ctxfold.hosts.langchain import graphs, models
+from ctxfold.hosts.langchain.messages import LiveMessages, MessageViews, usage_of
 from ctxfold.hosts.shared import AdapterOptions, Conversations, Recent, Step, may_copy_placeholder
 from ctxfold.store import Database, Location
 
 ToolResult = ToolMessage | Command[Any]
-_MARK = "ctxfold"
+_TAG = "ctxfold"
 """The key in a reply's `response_metadata` that says where its tool calls belong."""
+
+
+class _OwnLangChainTool(StructuredTool):
+    """One of ctxfold's tools. Other middleware may hand on a copy, which keeps this class."""
 
 
 class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -43,39 +50,44 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
         self._schemas = models.Schemas()
         self._awaiting_tools: Recent[Step] = Recent(self.conversations.keep_open)
 
+    def bind_tools(
+        self, model: BaseChatModel, tools: Sequence[Any] = (), **settings: Any
+    ) -> Runnable[LanguageModelInput, AIMessage]:
+        """In a graph that is built by hand, use this in place of `model.bind_tools(tools)`."""
+        return graphs.managed_model(self, model, tools, settings)
+
+    def tool_node(self, tools: Sequence[Any] = (), **settings: Any) -> ToolNode:
+        """In a graph that is built by hand, use this in place of `ToolNode(tools)`."""
+        return ToolNode(
+            [*self.tools, *tools],
+            wrap_tool_call=self.wrap_tool_call,
+            awrap_tool_call=self.awrap_tool_call,
+            **settings,
+        )
+
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        request = self._guided(request)
-        step = self._step(request)
-        step.summarize = models.Summariser(request).ask
-        sent = step.prepare()
-        while True:
-            try:
-                response = handler(request.override(messages=sent))
-            except Exception as error:
-                sent = step.recover(error)
-            else:
-                step.finish(*self._outcome(step, request, response))
-                return response
+        if not (guided := self._guided(request)):
+            return handler(request)
+        with self._step(guided) as step:
+            step.summarize = models.Summariser(guided).ask
+            response = step.send(lambda sent: handler(guided.override(messages=sent)))
+            step.finish(*self._outcome(step, guided, response))
+            return response
 
     async def awrap_model_call(
         self,
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
-        request = self._guided(request)
-        step = self._step(request)
-        step.summarize = models.Summariser(request).aask
-        sent = await step.aprepare()
-        while True:
-            try:
-                response = await handler(request.override(messages=sent))
-            except Exception as error:
-                sent = await step.arecover(error)
-            else:
-                await step.afinish(*self._outcome(step, request, response))
-                return response
+        if not (guided := self._guided(request)):
+            return await handler(request)
+        async with self._step(guided) as step:
+            step.summarize = models.Summariser(guided).aask
+            response = await step.asend(lambda sent: handler(guided.override(messages=sent)))
+            await step.afinish(*self._outcome(step, guided, response))
+            return response
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]
@@ -90,7 +102,15 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
         refusal = await asyncio.to_thread(self._refusal, request) if suspect else None
         return refusal or await handler(request)
 
-    def _guided(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
+    def _guided(self, request: ModelRequest[Any]) -> ModelRequest[Any] | None:
+        """Return the request with our tools and guidance, or None if it is to be left alone."""
+        if getattr(request.model, "use_previous_response_id", False):
+            if self.conversations.only_watches:
+                return None
+            raise invalid(
+                "With use_previous_response_id the provider holds the history, where ctxfold "
+                "cannot change it. Turn that setting off."
+            )
         if not (guidance := self.conversations.with_guidance(None)):
             return request
         system = request.system_message or SystemMessage("")
@@ -99,23 +119,22 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
             content = self.conversations.with_guidance(content)
         else:
             content = [*content, {"type": "text", "text": guidance}]
-        return request.override(system_message=system.model_copy(update={"content": content}))
+        system = system.model_copy(update={"content": content})
+        return request.override(system_message=system, tools=self._with_own(request.tools))
+
+    def _with_own(self, tools: list[Any]) -> list[Any]:
+        """Put back those of our tools that a selector has left out, since our notes name them."""
+        ours = {tool.name for tool in tools if isinstance(tool, _OwnLangChainTool)}
+        theirs = (tool for tool in tools if not isinstance(tool, _OwnLangChainTool))
+        self.conversations.require_own_names(set(map(models.tool_name, theirs)))
+        return [*(tool for tool in self.tools if tool.name not in ours), *tools]
 
     def _step(self, request: ModelRequest[Any]) -> Step:
-        if getattr(request.model, "use_previous_response_id", False):
-            raise invalid(
-                "With use_previous_response_id the provider holds the history, where ctxfold "
-                "cannot change it. Turn that setting off."
-            )
-        ours = set(map(id, self.tools))
-        self.conversations.require_own_names(
-            {t.name for t in request.tools if isinstance(t, BaseTool) and id(t) not in ours}
-        )
-        history, mark = History(request.messages), _last_mark(request.messages)[1]
-        self._awaiting_tools.pop(mark.get("step"))
+        history, tag = MessageViews(request.messages), _last_tag(request.messages)[1]
+        self._awaiting_tools.pop(tag.get("step"))
         return Step(
             self.conversations,
-            self._name(request.runtime.execution_info) or mark.get("session") or uuid4().hex,
+            self._name(request.runtime.execution_info) or tag.get("session") or uuid4().hex,
             self.conversations.profile(*models.name_and_window(request.model)),
             history.views,
             history.natives,
@@ -128,33 +147,37 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
         """Name a conversation by its thread, and a nested agent's by its place in the graph too."""
         if (chosen := self.conversations.chosen_name()) or run is None or run.thread_id is None:
             return chosen
-        parents = [task.partition(":")[0] for task in run.checkpoint_ns.split("|")[:-1]]
+        parents = map(self._name_of_parent, run.checkpoint_ns.split("|")[:-1])
         return "/".join([str(run.thread_id), *parents])
+
+    def _name_of_parent(self, task: str) -> str:
+        """`task` is a node's name and the id of one visit. A later visit goes on from this one."""
+        return task.partition(":")[0]
 
     def _outcome(
         self, step: Step, request: ModelRequest[Any], response: ModelResponse[Any]
-    ) -> tuple[Any, list[Json]]:
+    ) -> tuple[Usage | None, list[Json]]:
         """Return the usage and the final answer, if it is one. Leave the step for our tools."""
         reply = next((m for m in response.result if isinstance(m, AIMessage)), None)
         if reply is None:
             return None, []
-        mark: Json = {"session": step.session}
+        tag: Json = {"session": step.session}
         if any(
             call["name"] in self.conversations.tool_names or may_copy_placeholder(call["args"])
             for call in reply.tool_calls
         ):
-            mark |= {"step": uuid4().hex, "model": [*models.name_and_window(request.model)]}
-            self._awaiting_tools.put(mark["step"], step, len(step.history))
-        if "step" in mark or self._name(request.runtime.execution_info) is None:
-            reply.response_metadata = {**reply.response_metadata, _MARK: mark}
+            tag |= {"step": uuid4().hex, "model": [*models.name_and_window(request.model)]}
+            self._awaiting_tools.put(tag["step"], step, len(step.history))
+        if "step" in tag or self._name(request.runtime.execution_info) is None:
+            reply.response_metadata = {**reply.response_metadata, _TAG: tag}
         is_final = not reply.tool_calls or response.structured_response is not None
-        return usage_of(reply), History(response.result).views if is_final else []
+        return usage_of(reply), MessageViews(response.result).views if is_final else []
 
     def _tool(self, schema: Json) -> BaseTool:
         def run(runtime: ToolRuntime[Any, Any], **arguments: Any) -> str:
             return self._step_of(runtime).run_tool(schema["name"], arguments)
 
-        return StructuredTool(
+        return _OwnLangChainTool(
             name=schema["name"],
             description=schema["description"],
             args_schema=schema["parameters"],
@@ -170,19 +193,19 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _step_of(self, runtime: ToolRuntime[Any, Any]) -> Step:
         """Return the step that led to a tool call, or its like if another worker made it."""
-        messages = runtime.state["messages"]
-        position, mark = _last_mark(messages)
-        return self._awaiting_tools.get(mark.get("step")) or Step(
+        messages = graphs.messages_in(runtime.state, runtime.tool_call_id)
+        position, tag = _last_tag(messages)
+        return self._awaiting_tools.get(tag.get("step")) or Step(
             self.conversations,
-            self._name(runtime.execution_info) or mark.get("session") or uuid4().hex,
-            self.conversations.profile(*mark.get("model", ())),
-            History(messages[:position]).views,
+            self._name(runtime.execution_info) or tag.get("session") or uuid4().hex,
+            self.conversations.profile(*tag.get("model", ())),
+            MessageViews(messages[:position]).views,
         )
 
 
-def _last_mark(messages: Sequence[AnyMessage]) -> tuple[int, Json]:
-    """Return the position of the newest reply, and the mark that we left on it."""
+def _last_tag(messages: Sequence[AnyMessage]) -> tuple[int, Json]:
+    """Return the position of the newest reply, and the tag that we left on it."""
     for position in range(len(messages) - 1, -1, -1):
         if isinstance(reply := messages[position], AIMessage):
-            return position, reply.response_metadata.get(_MARK) or {}
+            return position, reply.response_metadata.get(_TAG) or {}
     return len(messages), {}

@@ -38,6 +38,13 @@ def output_limit(request: ModelRequest[Any]) -> int | None:
     return next((n for n in limits if type(n) is int and n > 0 and n != largest), None)
 
 
+def tool_name(tool: Any) -> str:
+    """A tool may also be a provider's own schema, or a plain function in a hand-built graph."""
+    if isinstance(tool, dict):
+        return str(tool.get("function", tool).get("name", ""))
+    return str(getattr(tool, "name", None) or getattr(tool, "__name__", ""))
+
+
 class Schemas:
     """Keeps the schemas of the last tools, which take milliseconds to work out."""
 

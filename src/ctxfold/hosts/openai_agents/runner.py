@@ -51,7 +51,7 @@ def _started(agent: Agent[Any], options: dict[str, Any]) -> Iterator[None]:
     """Equip the managed agents of a run, and put our copy of its config into `options`."""
     given = options.get("run_config") or {}
     config = given if isinstance(given, RunConfig) else RunConfig(**given)
-    session_id = getattr(options.get("session"), "session_id", "")
+    session_id = getattr(options.get("session"), "session_id", None) or ""
     run = AgentRun(session_id, config.group_id or "", replaces_models=config.model is not None)
     teams: dict[Equipment, list[Agent[Any]]] = {}
     for member in team_of(agent):

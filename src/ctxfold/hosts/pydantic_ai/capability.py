@@ -10,7 +10,7 @@ from typing import Any, Self, Unpack
 from uuid import uuid4
 
 from pydantic_ai import FunctionToolset, RetryModelRequest, RunContext, Tool
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, WrapModelRequestHandler
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart
 from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters
@@ -20,13 +20,13 @@ from ctxfold.context import SummaryRequest
 from ctxfold.core.items import Json
 from ctxfold.core.usage import Usage
 from ctxfold.engine.effects import Summary
-from ctxfold.hosts.pydantic_ai.parts import History, LiveParts
+from ctxfold.hosts.pydantic_ai.parts import LiveParts, PartViews
 from ctxfold.hosts.shared import AdapterOptions, Conversations, Step, may_copy_placeholder
 from ctxfold.store import Database, Location
 
 
 @dataclass
-class _Run:
+class _RunState:
     """Where one run stands between two hooks."""
 
     step: Step | None = None
@@ -47,14 +47,14 @@ class ContextCapability(AbstractCapability[Any]):
     def __init__(self, store: Location | Database, **options: Unpack[AdapterOptions]) -> None:
         super().__init__()
         self.conversations = Conversations(store, LiveParts(), options)
-        self._run = _Run()
+        self._run = _RunState()
 
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost")  # what others add must be counted
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
         own = copy(self)
-        own._run = _Run()
+        own._run = _RunState()
         return own
 
     def get_instructions(self) -> str | None:
@@ -62,6 +62,20 @@ class ContextCapability(AbstractCapability[Any]):
 
     def get_toolset(self) -> FunctionToolset[Any]:
         return FunctionToolset([self._tool(schema) for schema in self.conversations.tools])
+
+    async def wrap_model_request(
+        self,
+        ctx: RunContext[Any],
+        *,
+        request_context: ModelRequestContext,
+        handler: WrapModelRequestHandler,
+    ) -> ModelResponse:
+        try:
+            return await handler(request_context)
+        finally:  # no other hook runs when a call is cancelled
+            self._run.smaller = None
+            if step := self._run.step:
+                await step.afinish(None)
 
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
@@ -75,6 +89,7 @@ class ContextCapability(AbstractCapability[Any]):
         step = self._step(ctx, request.model, request.messages)
         run.step, run.model = step, request.model
         parameters = request.model_request_parameters
+        self._check_offered(parameters)
         step.tools = _schemas(parameters)
         step.system = "\n\n".join(part.content for part in parameters.instruction_parts or ())
         step.max_output = _settings(request).get("max_tokens")
@@ -85,7 +100,7 @@ class ContextCapability(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
         if step := self._run.step:
-            answer = [] if response.tool_calls else History([response]).views
+            answer = [] if response.tool_calls else PartViews([response]).views
             await step.afinish(_usage(response), answer)
         return response
 
@@ -106,6 +121,15 @@ class ContextCapability(AbstractCapability[Any]):
                 raise ToolFailed(refusal)
         return args
 
+    def _check_offered(self, parameters: ModelRequestParameters) -> None:
+        offered = {tool.name for tool in parameters.function_tools}
+        if missing := sorted(self.conversations.tool_names - offered):
+            self.conversations.warn_once(
+                f"Another capability hides or renames ctxfold's tools ({', '.join(missing)}), so "
+                "the model may not get folded text back. Let them through, and rename them only "
+                'with config={"tools": {"prefix": ...}}.'
+            )
+
     def _tool(self, schema: Json) -> Tool[Any]:
         async def run(ctx: RunContext[Any], /, **arguments: Any) -> str:
             return await asyncio.to_thread(self._step_of(ctx).run_tool, schema["name"], arguments)
@@ -116,7 +140,7 @@ class ContextCapability(AbstractCapability[Any]):
         return tool
 
     def _step(self, ctx: RunContext[Any], model: Any, messages: list[ModelMessage]) -> Step:
-        conversations, history = self.conversations, History(messages)
+        conversations, history = self.conversations, PartViews(messages)
         name = conversations.chosen_name() or ctx.conversation_id or uuid4().hex
         profile = conversations.profile(model.model_name, model.context_window)
         return Step(conversations, name, profile, history.views, history.natives)

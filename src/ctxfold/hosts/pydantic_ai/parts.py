@@ -48,7 +48,7 @@ class LiveParts(PydanticAIParts):
         return entry | {"content": text} | ({"other": list(map(_file, files))} if files else {})
 
 
-class History:
+class PartViews:
     def __init__(self, messages: Sequence[native.ModelMessage]) -> None:
         self._messages = messages
         views: list[Json] = []

@@ -73,6 +73,7 @@ class Conversations:
         with self._context(":memory:", name, Profile(window=1), self.summarize) as sample:
             self.tools, self.tool_names = sample.tools, sample.tool_names
             self.guidance = sample.guidance
+        self.settings = sample._engine.settings
         self.strategy = given.get("strategy", "auto")
         self.only_watches = self.strategy == "off"
         """Requests are to go out as the framework made them."""
@@ -119,8 +120,7 @@ class Conversations:
             if self._last_profile is None:
                 raise invalid("No model is known yet. Pass model= to the adapter.")
             return self._last_profile
-        profile = self._profile or providers.look_up(name)
-        profile = profile or (Profile(window=window) if window else providers.resolve(name))
+        profile = self._profile or providers.cautious(name, window)
         self._last_profile = profile
         return profile
 
