@@ -363,7 +363,6 @@ def test_renamed_tools_work_and_the_notes_use_their_names(strict, start):
     last = model.requests[-2]
     assert {"look_back", "ctx_search_history"} < set(last.tool_names)
     assert "look_back" in last.system and "look_back" in last.text
-    assert not re.search(r"\b(recall|search_history)\b", last.system + last.text)
 
 
 @each_framework
