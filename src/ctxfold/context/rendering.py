@@ -130,7 +130,8 @@ class Renderer:
                         "sent as interrupted"
                     )
                     message = self._path.messages[item.origin]
-                    yield self._path.format.result(call, message, _INTERRUPTED)
+                    if result := self._path.format.result(call, message, _INTERRUPTED):
+                        yield result
 
     def _parts(self, items: list[Item]) -> Iterator[Piece]:
         path = self._path
@@ -145,14 +146,9 @@ class Renderer:
                 yield origin
 
     def _joined(self, pieces: list[Piece]) -> list[Piece]:
-        path, joined = self._path, pieces[:1]
-        for piece in pieces[1:]:
-            pair = [path.messages[p] if isinstance(p, int) else p for p in (joined[-1], piece)]
-            if (both := path.format.join(*pair)) is None:
-                joined.append(piece)
-            else:
-                joined[-1] = both
-        return joined
+        path = self._path
+        messages = [path.messages[p] if isinstance(p, int) else p for p in pieces]
+        return [one] if len(pieces) > 1 and (one := path.format.gather(messages)) else pieces
 
     def _name(self, item: Item) -> str:
         return f"history[{item.origin + len(self._path.system)}] ({item.ref})"

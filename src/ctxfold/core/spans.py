@@ -2,26 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import takewhile
 
 from ctxfold.core.conditions import Conditions
 from ctxfold.core.items import Unit
+from ctxfold.core.refs import span_ref
 from ctxfold.core.surface import Surface
+from ctxfold.core.ties import Tie
 
 
 def runs(
     surface: Surface, conditions: Conditions, start: int, end: int, eligible: Callable[[Unit], bool]
 ) -> list[tuple[int, int]]:
-    """Return the longest half-open spans of eligible units within `start` to `end`, in order."""
-    found, begin = [], start
-    for position in range(start, end + 1):
-        if position == end or not eligible(surface.units[position]):
-            stop = last_opening(surface, conditions, begin, position)
-            if stop > begin:
-                found.append((begin, stop))
-            begin = position + 1
+    """Return the longest half-open spans of eligible units that a note may replace, in order."""
+    found = []
+    pending = _split(surface, start, end, eligible)[::-1]
+    while pending:
+        begin, stop = pending.pop()
+        stop = last_opening(surface, conditions, begin, stop)
+        if held := {unit for unit, _ in _held(surface, begin, stop)}:
+            # Each part is looked at again, since the split may have cut another tie.
+            pending += _split(surface, begin, stop, partial(_is_outside, held))[::-1]
+        elif stop > begin:
+            found.append((begin, stop))
     return found
+
+
+def may_replace(surface: Surface, conditions: Conditions, start: int, end: int) -> bool:
+    """Tell whether the request stays valid with a note for exactly these units."""
+    opens_turn = last_opening(surface, conditions, start, end) == end
+    return opens_turn and not why_tied(surface, start, end)
+
+
+def may_append(surface: Surface) -> bool:
+    """Tell whether a note may follow the newest message."""
+    if not surface.units or surface.ties.is_busy:
+        return False
+    last = surface.units[-1]
+    # After the assistant's own message, a note would start a turn that nobody asked for.
+    return last.items[-1].role != "assistant" and not last.unanswered()
+
+
+def why_tied(surface: Surface, start: int, end: int) -> str:
+    """Say why these units cannot leave without others, or return "" if they can."""
+    for unit, tie in _held(surface, start, end):
+        if tie.is_open:
+            return f"{unit.ref} must stay, because the provider still needs it"
+        return f"{unit.ref} can only leave with all of {span_ref(tie.first, tie.last)}"
+    return ""
 
 
 def last_opening(surface: Surface, conditions: Conditions, start: int, end: int) -> int:
@@ -51,6 +81,35 @@ def loop_thinks(surface: Surface, conditions: Conditions) -> bool:
         return False
     loop = takewhile(lambda unit: unit.role == "assistant", reversed(surface.units))
     return any(map(_thinks, loop))
+
+
+def _split(
+    surface: Surface, start: int, end: int, eligible: Callable[[Unit], bool]
+) -> list[tuple[int, int]]:
+    spans, begin = [], start
+    for position in range(start, end + 1):
+        if position == end or not eligible(surface.units[position]):
+            if position > begin:
+                spans.append((begin, position))
+            begin = position + 1
+    return spans
+
+
+def _is_outside(units: set[Unit], unit: Unit) -> bool:
+    return unit not in units
+
+
+def _held(surface: Surface, start: int, end: int) -> Iterator[tuple[Unit, Tie]]:
+    """Yield each unit of a span with a tie that is open or reaches out of the span."""
+    if not surface.ties or end <= start:
+        return
+    units = surface.units[start:end]
+    first, last = units[0].number, units[-1].last
+    for unit in units:
+        for item in unit.items:
+            for tie in surface.ties.of(item.number):
+                if tie.is_open or tie.first < first or tie.last > last:
+                    yield unit, tie
 
 
 def _turn_ends(units: list[Unit]) -> bool:

@@ -1,6 +1,6 @@
 """What the model sees, derived from the original messages and the edits made so far.
 
-A surface changes in two ways only: `add` takes the next original and `apply` makes an edit.
+A surface changes in two ways only: `extend` takes the next originals and `apply` makes an edit.
 Replaying the same calls gives the same surface, which is all the recovery that a host needs.
 Units stay in transcript order, so a message number finds its unit by bisection.
 """
@@ -15,8 +15,9 @@ from operator import attrgetter
 
 from ctxfold.core.edits import Append, Edit, Mask, Note, Remember, Replace, Restore
 from ctxfold.core.items import Item, Unit
-from ctxfold.core.pairing import attach
+from ctxfold.core.pairing import Joiner
 from ctxfold.core.refs import parse_span
+from ctxfold.core.ties import Ties
 from ctxfold.core.tool_names import DEFAULT_NAMES, ToolNames
 
 Place = tuple[int, int, int]
@@ -43,6 +44,7 @@ class Surface:
     transcript: MutableSequence[Item] = field(default_factory=list)
     """Every original; `transcript[6]` is `m0007`."""
     units: list[Unit] = field(default_factory=list)
+    ties: Ties = field(default_factory=Ties)
     tokens: int = 0
     steps: int = 0
     cached: int = 0
@@ -72,6 +74,7 @@ class Surface:
             names=self.names,
             transcript=self.transcript,
             units=self.units.copy(),
+            ties=self.ties.copy(),
             tokens=self.tokens,
             steps=self.steps,
             cached=self.cached,
@@ -88,24 +91,25 @@ class Surface:
         )
 
     def add(self, item: Item) -> None:
-        self.transcript.append(item)
-        item.number = number = len(self.transcript)
-        if not attach(self.units, item):
-            if item.role == "assistant":
-                self._bill_request(item)
-                self.steps += 1
-            size = 0 if item.dropped else item.tokens
-            self.units.append(Unit((item,), number, number, self.steps, size))
-        if item.dropped:
-            return
-        self.tokens += item.tokens
-        if not self.names.is_own_exchange(item):
-            self.account.plain_tokens += item.tokens
-        self.latest[item.role] = number
-        if item.answers and not item.failed:
-            self.latest[f"tool:{item.answers.name}"] = number
-        elif item.source:
-            self.latest[f"source:{item.source}"] = number
+        self.extend((item,))
+
+    def extend(self, items: Iterable[Item]) -> None:
+        """Take the next originals. A step's items cost least if they are given together."""
+        joiner = Joiner(self.units, self.transcript, self.ties)
+        for item in items:
+            self.transcript.append(item)
+            item.number = number = len(self.transcript)
+            if not joiner.attach(item):
+                joiner.finish()
+                if item.role == "assistant":
+                    self._bill_request(item)
+                    self.steps += 1
+                size = 0 if item.dropped else item.tokens
+                self.units.append(Unit((item,), number, number, self.steps, size))
+            if not item.dropped:
+                self.ties.take(item, self.steps, self.transcript)
+                self._count(item)
+        joiner.finish()
 
     def apply(self, edit: Edit) -> None:
         """Make an edit that `validate` has passed, now or in an earlier process."""
@@ -188,6 +192,16 @@ class Surface:
         """Tell whether anything before a message has changed since it was written."""
         after = bisect_left(self.disturbed, (number, 0))
         return after > 0 and number <= self.disturbed[after - 1][1]
+
+    def _count(self, item: Item) -> None:
+        self.tokens += item.tokens
+        if not self.names.is_own_exchange(item):
+            self.account.plain_tokens += item.tokens
+        self.latest[item.role] = item.number
+        if item.answers and not item.failed:
+            self.latest[f"tool:{item.answers.name}"] = item.number
+        elif item.source:
+            self.latest[f"source:{item.source}"] = item.number
 
     def _outcome(self, edit: Replace | Mask | Append | Restore, old: list[Unit]) -> list[Unit]:
         if isinstance(edit, Mask):

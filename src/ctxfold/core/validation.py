@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from ctxfold.core.edits import Append, Edit, Mask, Remember, Replace, Restore
+from ctxfold.core.items import Item
+from ctxfold.core.spans import why_tied
 from ctxfold.core.surface import Surface
 
 
@@ -25,9 +27,19 @@ def validate(surface: Surface, edit: Edit) -> None:
         raise PlanRejected(f"{edit.last} comes before {edit.first}")
     if any(unit.note and unit.note.kind == "foreign" for unit in units):
         raise PlanRejected("a note of an unknown version must be left alone")
-    if isinstance(edit, Mask) and not any(
-        item.ref == edit.ref and item.maskable for item in units[0].results
-    ):
+    if isinstance(edit, Replace) and (reason := why_tied(surface, start, end)):
+        raise PlanRejected(reason)
+    if isinstance(edit, Append) and surface.ties.is_busy:
+        raise PlanRejected("nothing may be added while the provider's own work is unfinished")
+    if isinstance(edit, Mask) and not _takes_other_text(surface, edit.ref):
         raise PlanRejected(f"{edit.ref} is not a tool result that can take other text")
     if isinstance(edit, Restore) and not units[0].note:
         raise PlanRejected(f"{edit.ref} is not a note")
+
+
+def _takes_other_text(surface: Surface, ref: str) -> bool:
+    """Results do, and so does a user's message whose media have to give way."""
+    item: Item | None = None if ref in surface.notes else surface.shown(int(ref[1:]))
+    if not item or not item.maskable:
+        return False
+    return bool(item.answers or (item.role == "user" and item.unmasked.media))

@@ -1,27 +1,44 @@
-"""Anthropic's Messages API. Results are blocks of a user message, and must come first in it."""
+"""Anthropic's Messages API."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from ctxfold.core.items import Call, Item, Json
-from ctxfold.formats.base import (
-    Format,
+from ctxfold.formats.blocks import BlockFormat
+from ctxfold.formats.parts import (
     Malformed,
+    Parts,
     json_text,
-    opaque_tokens,
     part_type,
-    read_content,
+    program_of,
+    read_item,
+    rewritten,
     text_field,
-    with_text,
 )
 
-_THINKING = ("thinking", "redacted_thinking")
+THINKING = ("thinking", "redacted_thinking")
+SERVER_CALLS = frozenset({"server_tool_use", "mcp_tool_use"})
+SERVER_RESULTS = frozenset(
+    f"{tool}_tool_result"
+    for tool in (
+        "advisor",
+        "bash_code_execution",
+        "code_execution",
+        "mcp",
+        "text_editor_code_execution",
+        "web_fetch",
+        "web_search",
+    )
+)
+STATE_BLOCKS = frozenset({"compaction", "mcp_tool_listing", "tool_search_tool_result"})
+BOUNDARY = "fallback"
+"""Marks where another model took over within a reply. It matters to that reply only."""
 
 
-class AnthropicMessages(Format):
+class AnthropicMessages(BlockFormat):
     name = "anthropic"
+    media_in_results = True
 
     def read(self, message: Json) -> list[Item]:
         role, content = text_field(message, "role"), message.get("content")
@@ -29,37 +46,23 @@ class AnthropicMessages(Format):
             raise Malformed('a tool role or tool_calls needs format="openai"')
         if role not in ("user", "assistant", "system"):
             raise Malformed(f"role must be user, assistant or system, not {role!r}")
-        if not isinstance(content, str | list):
+        # A system message may do nothing but change a setting.
+        if not isinstance(content, str | list) and (role != "system" or content is not None):
             raise Malformed("content must be text or a list of blocks")
-        blocks = _blocks(message)
+        blocks = self._blocks(message)
         kinds = [part_type(block, f"content[{index}]") for index, block in enumerate(blocks)]
         misplaced = "tool_result" if role == "assistant" else "tool_use"
         if misplaced in kinds or (role == "system" and "tool_result" in kinds):
             raise Malformed(f"a message of the role {role} cannot hold this tool block")
         if role == "assistant":
-            return [_reply(blocks, kinds)]
-        items = [_result(blocks[i], i) for i, kind in enumerate(kinds) if kind == "tool_result"]
-        if items and items[-1].part >= len(items):
-            items[-1].repair = "came after other content and was moved before it"
-        if len(items) < len(blocks) or not items:
-            text, opaque = read_content([b for b in blocks if b["type"] != "tool_result"])
-            items.append(Item("user" if role == "user" else "system", text, opaque_tokens=opaque))
-        return items
-
-    def patch(self, message: Json, items: Sequence[Item]) -> Json:
-        blocks, content = _blocks(message), []
-        for item in items:
-            if item.role != "result":
-                content += [block for block in blocks if block["type"] != "tool_result"]
-            elif item.original:
-                block = blocks[item.part]
-                content.append({**block, "content": with_text(block.get("content"), item.text)})
-            else:
-                content.append(blocks[item.part])
-        return {**message, "content": content}
+            return [self._read_reply(blocks, kinds)]
+        return self._read_input(blocks, "user" if role == "user" else "system")
 
     def result(self, call: Call, message: Json, text: str) -> Json:
         block = {"type": "tool_result", "tool_use_id": call.id, "content": text, "is_error": True}
+        for use in self._blocks(message):
+            if use.get("toolset_name") and use.get("id") == call.id:
+                block["toolset_name"] = use["toolset_name"]
         return {"role": "user", "content": [block]}
 
     def tool(self, name: str, description: str, parameters: Json) -> Json:
@@ -71,41 +74,66 @@ class AnthropicMessages(Format):
         return {"role": "assistant", "content": given.content} if is_response else None
 
     def without_reasoning(self, message: Json) -> Json | None:
-        content = [block for block in _blocks(message) if block["type"] not in _THINKING]
+        content = [block for block in self._blocks(message) if block["type"] not in THINKING]
         return {**message, "content": content} if content else None
 
-    def join(self, before: Json, after: Json) -> Json | None:
-        if before["role"] != "user":
-            return None
-        blocks = sorted(_blocks(before) + _blocks(after), key=lambda b: b["type"] != "tool_result")
-        return {**after, "content": blocks}
+    def _blocks(self, message: Json) -> list[Any]:
+        content = message.get("content")
+        return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+
+    def _is_result(self, block: Json) -> bool:
+        return bool(block["type"] == "tool_result")
+
+    def _read_reply(self, blocks: list[Json], kinds: list[str]) -> Item:
+        parts, calls = Parts("assistant"), []
+        for index, (block, kind) in enumerate(zip(blocks, kinds, strict=True)):
+            where = f"content[{index}]"
+            if kind == "tool_use":
+                call_id, name = text_field(block, "id", where), text_field(block, "name", where)
+                parts.go_on(program := program_of(block))
+                calls.append(Call(call_id, name, json_text(block.get("input", {})), bool(program)))
+            elif kind == "thinking":
+                parts.think(text_field(block, "thinking", where), block.get("signature"))
+            elif kind == "redacted_thinking":
+                parts.think("", block.get("data"))
+            else:
+                read_block(parts, block, where)
+        return parts.item(calls=tuple(calls), signed=any(kind in THINKING for kind in kinds))
+
+    def _read_block(self, parts: Parts, block: Json, where: str) -> None:
+        read_block(parts, block, where)
+
+    def _read_result(self, block: Json, index: int) -> Item:
+        where, status = f"content[{index}]", block.get("status")
+        return read_item(
+            "result",
+            block.get("content"),
+            f"{where}.content",
+            call_id=text_field(block, "tool_use_id", where),
+            failed=bool(block.get("is_error")) or status == "failed",
+            pending=status == "running",
+            part=index,
+        )
+
+    def _rewrite_result(self, block: Json, item: Item) -> Json:
+        return {**block, "content": rewritten(block.get("content"), item)}
+
+    def _rewrite_rest(self, blocks: list[Json], item: Item) -> list[Json]:
+        return list(rewritten(blocks, item))
 
 
-def _blocks(message: Json) -> list[Any]:
-    content = message["content"]
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
-
-
-def _reply(blocks: list[Json], kinds: list[str]) -> Item:
-    texts, thoughts, calls, opaque = [], [], [], 0
-    for index, (block, kind) in enumerate(zip(blocks, kinds, strict=True)):
-        where = f"content[{index}]"
-        if kind == "text":
-            texts.append(text_field(block, "text", where))
-        elif kind == "thinking":
-            thoughts.append(text_field(block, "thinking", where))
-        elif kind == "tool_use":
-            call_id, name = text_field(block, "id", where), text_field(block, "name", where)
-            calls.append(Call(call_id, name, json_text(block.get("input", {}))))
-        else:
-            opaque += opaque_tokens(block)
-    signed = any(kind in _THINKING for kind in kinds)
-    text, reasoning = "\n".join(texts), "\n".join(thoughts)
-    return Item("assistant", text, reasoning, tuple(calls), opaque_tokens=opaque, signed=signed)
-
-
-def _result(block: Json, index: int) -> Item:
-    where = f"content[{index}]"
-    text, opaque = read_content(block.get("content"), f"{where}.content")
-    call_id, failed = text_field(block, "tool_use_id", where), bool(block.get("is_error"))
-    return Item("result", text, call_id=call_id, failed=failed, opaque_tokens=opaque, part=index)
+def read_block(parts: Parts, block: Json, where: str) -> None:
+    """Take a block that is not thinking, a client tool's call or its result."""
+    kind = block["type"]
+    if kind in SERVER_CALLS:
+        parts.go_on(program_of(block))
+        parts.start(block.get("id"))
+        parts.quote(block)
+    elif kind in SERVER_RESULTS:
+        parts.quote(block)
+    elif kind in STATE_BLOCKS:
+        parts.keep(block)
+    elif kind != BOUNDARY:
+        parts.add(block, where)
+    if kind != "text":  # the result of a server tool that we do not know ends its call too
+        parts.end(block.get("tool_use_id"))

@@ -1,34 +1,42 @@
-"""What a format must provide, and the pieces that the providers' formats share."""
+"""What a format must provide. The defaults are those of OpenAI's chat completions."""
 
 from __future__ import annotations
 
-import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ctxfold.core.items import Call, Item, Json
-from ctxfold.core.tokens import IMAGE_TOKENS, estimate
+from ctxfold.formats.parts import Malformed, json_text
 
-_TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
-_IMAGE_PARTS = frozenset({"image", "image_url", "input_image", "computer_screenshot"})
-_PAYLOAD_KEYS = frozenset({"data", "file_data", "encrypted_content", "result"})
-_PAYLOAD_CHARS_PER_TOKEN = 40
-json_text = json.JSONEncoder(ensure_ascii=False, default=repr).encode
+__all__ = ["Body", "Format", "Malformed", "is_openai_reasoning", "json_text", "message_list"]
 
 
-class Malformed(ValueError):
-    """A message is not of its format. The text says what is wrong, without naming the message."""
+class Body(NamedTuple):
+    """What matters to us in a whole request. The values are the caller's own objects."""
+
+    model: str | None
+    history: list[Any]
+    tools: Any
+    system: Any
+    max_output: int | None
+    is_whole: bool = True
+    """False if the provider holds the start of the conversation, so that we cannot manage it."""
 
 
 class Format(ABC):
-    """All methods take and return plain JSON values, and change none of them."""
+    """Messages are plain JSON values, and no method changes one."""
 
     name: str
     mutable = True
     """Whether the caller might change a message in place, which every step then looks for."""
     unsent = frozenset[str]()
     """Fields that `dump` leaves out, and within which no change is looked for."""
+    history_field = "messages"
+    media_in_results = False
+    """Whether a tool's result may hold any of the media that a user's message may."""
+    alternates_roles = False
+    """Whether the API itself, whatever the model, wants user and assistant to take turns."""
 
     @abstractmethod
     def read(self, message: Json) -> list[Item]:
@@ -36,15 +44,38 @@ class Format(ABC):
 
     @abstractmethod
     def patch(self, message: Json, items: Sequence[Item]) -> Json:
-        """Return the message with only these of its items, each masked result with its new text."""
+        """Return the message with only these of its items, each rewritten if it says so."""
 
     @abstractmethod
-    def result(self, call: Call, message: Json, text: str) -> Json:
-        """Return a failed result for a call that `message` made."""
+    def result(self, call: Call, message: Json, text: str) -> Json | None:
+        """Return a failed result for a call that `message` made; None if none can be text."""
 
     @abstractmethod
     def tool(self, name: str, description: str, parameters: Json) -> Json:
         """Return a tool's schema."""
+
+    def read_body(self, body: Mapping[str, Any]) -> Body:
+        """Read the keyword arguments of the SDK's call. Raises Malformed."""
+        limit = body.get("max_completion_tokens") or body.get("max_tokens") or None
+        history = message_list(body, self.history_field)
+        tools = body.get("tools") or body.get("functions") or None
+        return Body(body.get("model") or None, history, tools, body.get("system") or None, limit)
+
+    def with_messages(self, body: Mapping[str, Any], messages: list[Any]) -> Json:
+        """Return a shallow copy of `body` that sends these messages."""
+        return {**body, self.history_field: messages}
+
+    def loaded_tools(self, tools: Any) -> Any:
+        """Return the tools that take room in the prompt. A deferred one takes none until found."""
+        if not isinstance(tools, list | tuple):
+            return tools
+        loaded = [t for t in tools if not (isinstance(t, Mapping) and t.get("defer_loading"))]
+        return [
+            {**tool, "tools": self.loaded_tools(tool["tools"])}
+            if isinstance(tool, Mapping) and "tools" in tool
+            else tool
+            for tool in loaded
+        ]
 
     def dump(self, message: Any) -> Any:
         """Return a caller's message as something that holds only JSON values and SDK objects."""
@@ -57,6 +88,20 @@ class Format(ABC):
     def note(self, text: str) -> Json:
         return {"role": "user", "content": text}
 
+    def media_note(self, text: str, item: Item) -> Json:
+        """Return a note that shows an item's media."""
+        parts = [media.part for media in item.media]
+        return {"role": "user", "content": [{"type": "text", "text": text}, *parts]}
+
+    def filler(self, text: str) -> Json:
+        """Return an assistant's message, for where a template wants one between two others."""
+        return {"role": "assistant", "content": text}
+
+    def turn(self, message: Json) -> str:
+        """Return "user", "assistant" or "system", or "" for what takes no turn of its own."""
+        role = message.get("role")
+        return "" if role == "tool" or message.get("tool_calls") else str(role or "")
+
     def is_system(self, message: Json) -> bool:
         return message.get("role") in ("system", "developer")
 
@@ -64,9 +109,17 @@ class Format(ABC):
         """Return an assistant message without its signed reasoning; None if nothing is left."""
         return message
 
-    def join(self, before: Json, after: Json) -> Json | None:
-        """Return one message for two, where the results of a step must share one."""
+    def gather(self, messages: Sequence[Json]) -> Json | None:
+        """Return one message for all that answer a reply, where they must share one."""
         return None
+
+    def merge(self, messages: Sequence[Json]) -> Json:
+        """Return one user message with the content of several."""
+        contents = [message["content"] for message in messages]
+        if all(isinstance(content, str) for content in contents):
+            return {**messages[0], "content": "\n\n".join(contents)}
+        lists = ([{"type": "text", "text": c}] if isinstance(c, str) else c for c in contents)
+        return {**messages[0], "content": [part for parts in lists for part in parts]}
 
     def cache_mark(self, message: Json) -> Any:
         """Return the message's `cache_control`, wherever in it that stands, or None."""
@@ -82,60 +135,13 @@ class Format(ABC):
         return {"role": "user", "content": [{"type": "text", "text": text, "cache_control": mark}]}
 
 
-def read_content(content: Any, where: str = "content") -> tuple[str, int]:
-    """Return the text of a string or a list of parts, and the tokens of its other parts."""
-    if content is None or isinstance(content, str):
-        return content or "", 0
-    if not isinstance(content, list):
-        raise Malformed(f"{where} must be text or a list of parts, not {type(content).__name__}")
-    texts, opaque = [], 0
-    for index, part in enumerate(content):
-        kind = part_type(part, f"{where}[{index}]")
-        if kind in _TEXT_PARTS:
-            texts.append(text_field(part, _TEXT_PARTS[kind], f"{where}[{index}]"))
-        elif kind in ("tool_use", "tool_result"):
-            raise Malformed(f'{where}[{index}] is a {kind} block, which needs format="anthropic"')
-        else:
-            opaque += opaque_tokens(part)
-    return "\n".join(texts), opaque
-
-
-def part_type(part: Any, where: str) -> str:
-    if not isinstance(part, dict):
-        raise Malformed(f"{where} must be an object, not {type(part).__name__}")
-    return text_field(part, "type", where)
-
-
-def text_field(holder: Json, key: str, where: str = "") -> str:
-    if not isinstance(value := holder.get(key), str):
-        state = "is missing" if value is None else f"must be text, not {type(value).__name__}"
-        raise Malformed(f"{where}{'.' if where else ''}{key} {state}")
-    return value
+def message_list(body: Mapping[str, Any], field: str) -> list[Any]:
+    if not isinstance(messages := body.get(field), list | tuple):
+        state = "is missing" if messages is None else f"is a {type(messages).__name__}"
+        raise Malformed(f"{field} must be a list of messages, and {state}")
+    return list(messages)
 
 
 def is_openai_reasoning(block: Json) -> bool:
     """Unlike Claude's thinking, it asks nothing of the messages around it."""
     return str(block.get("id")).startswith("rs_")
-
-
-def opaque_tokens(value: Any, key: str = "") -> int:
-    """Estimate a part that we do not read. Encoded bytes cost far less than their length."""
-    if isinstance(value, str):
-        if key in _PAYLOAD_KEYS and " " not in value[:200]:
-            return len(value) // (4 if key == "encrypted_content" else _PAYLOAD_CHARS_PER_TOKEN) + 1
-        return estimate(value)
-    if isinstance(value, dict):
-        if isinstance(kind := value.get("type"), str) and kind in _IMAGE_PARTS:
-            return IMAGE_TOKENS
-        return sum(opaque_tokens(child, name) for name, child in value.items()) + 1
-    return sum(opaque_tokens(child) for child in value) if isinstance(value, list) else 1
-
-
-def with_text(content: Any, text: str, kind: str = "text") -> Any:
-    """Return `text` in the shape of `content`, with any cache mark that it had."""
-    if not isinstance(content, list):
-        return text
-    marks = [
-        {"cache_control": part["cache_control"]} for part in content if "cache_control" in part
-    ]
-    return [{"type": kind, "text": text, **(marks[-1] if marks else {})}]

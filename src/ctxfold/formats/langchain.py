@@ -9,18 +9,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from ctxfold.core.items import Call, Item, Json
-from ctxfold.formats.base import (
-    Format,
-    Malformed,
-    is_openai_reasoning,
-    json_text,
-    opaque_tokens,
-    text_field,
-    with_text,
+from ctxfold.formats.anthropic import read_block
+from ctxfold.formats.base import Format, is_openai_reasoning
+from ctxfold.formats.parts import Malformed, Parts, json_text, program_of, rewritten, text_field
+from ctxfold.formats.responses import (
+    HOSTED_CALLS,
+    HOSTED_OUTPUTS,
+    HOSTED_STEPS,
+    STATE_ITEMS,
+    read_hosted,
 )
 
 _REASONING = frozenset({"thinking", "redacted_thinking", "reasoning", "reasoning_content"})
-_CALLS = frozenset({"tool_use", "tool_call", "invalid_tool_call", "function_call"})
+_CALLS = frozenset(
+    {"tool_use", "tool_call", "invalid_tool_call", "function_call", "custom_tool_call"}
+)
 """Blocks that repeat an entry of `tool_calls`."""
 
 
@@ -29,22 +32,22 @@ class LangChainMessages(Format):
 
     def read(self, message: Json) -> list[Item]:
         role, blocks = text_field(message, "role"), _blocks(message)
-        text = "\n".join(block["text"] for block in blocks if _is_text(block))
-        others = [block for block in blocks if not _is_text(block)]
         if role == "assistant":
-            return [_reply(message, text, others)]
-        size = sum(map(opaque_tokens, others))
-        if role == "tool":
-            call_id, failed = text_field(message, "tool_call_id"), message.get("status") == "error"
-            return [Item("result", text, call_id=call_id, failed=failed, opaque_tokens=size)]
+            return [_reply(message, blocks)]
         is_system = role in ("system", "developer")
-        return [Item("system" if is_system else "user", text, opaque_tokens=size)]
+        parts = Parts("result" if role == "tool" else "system" if is_system else "user")
+        for block in blocks:
+            _read_block(parts, block)
+        if role != "tool":
+            return [parts.item()]
+        call_id, failed = text_field(message, "tool_call_id"), message.get("status") == "error"
+        return [parts.item(call_id=call_id, failed=failed)]
 
     def patch(self, message: Json, items: Sequence[Item]) -> Json:
-        if not items[0].original:
+        if not items[0].is_rewritten:
             return message
         content = _blocks(message) if isinstance(message["content"], list) else None
-        return {**message, "content": with_text(content, items[0].text)}
+        return {**message, "content": rewritten(content, items[0])}
 
     def result(self, call: Call, message: Json, text: str) -> Json:
         answer = {"tool_call_id": call.id, "name": call.name, "status": "error"}
@@ -74,24 +77,53 @@ def _blocks(message: Json) -> list[Json]:
     return [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
 
 
-def _is_text(block: Json) -> bool:
-    return block.get("type") in ("text", "input_text", None) and isinstance(block.get("text"), str)
+def _read_block(parts: Parts, block: Json) -> None:
+    kind = block.get("type")
+    if kind in ("text", "input_text", None) and isinstance(block.get("text"), str):
+        parts.texts.append(block["text"])
+    elif kind == "non_standard" and isinstance(block.get("value"), dict):
+        _read_block(parts, block["value"])
+    elif not isinstance(kind, str):
+        if "cachePoint" not in block:
+            parts.keep_unknown(block)
+    elif kind in ("server_tool_call", "server_tool_result"):
+        is_call = kind == "server_tool_call"
+        parts.start(block.get("id")) if is_call else parts.end(block.get("tool_call_id"))
+        loads_tools = "tool_search" in str(block.get("name")) + str(block.get("extras"))
+        (parts.keep if loads_tools else parts.quote)(block)
+    elif kind in ("executable_code", "code_execution_result"):
+        parts.quote(block)
+    elif kind in HOSTED_CALLS or kind in HOSTED_OUTPUTS or kind in HOSTED_STEPS:
+        read_hosted(parts, block, kind)
+    elif kind in STATE_ITEMS:
+        parts.keep(block)
+    elif kind in ("tool_use", "tool_result", "custom_tool_call_output"):
+        parts.quote(block)
+    else:
+        read_block(parts, block, "a block of content")
 
 
-def _reply(message: Json, text: str, blocks: list[Json]) -> Item:
-    thoughts, size = [message.get("reasoning")], 0
+def _reply(message: Json, blocks: list[Json]) -> Item:
+    parts, by_program = Parts("assistant"), set()
+    parts.think(reasoning if isinstance(reasoning := message.get("reasoning"), str) else "")
     for block in blocks:
-        if is_reasoning(block) and (thought := block.get("thinking") or block.get("reasoning")):
-            thoughts.append(thought)
+        if is_reasoning(block):
+            thought = block.get("thinking") or block.get("reasoning")
+            if isinstance(thought, str):
+                parts.think(thought, block.get("signature"))
+            else:
+                parts.quote(block)
         elif block.get("type") not in _CALLS:
-            size += opaque_tokens(block)
-    reasoning = "\n".join(thought for thought in thoughts if thought and isinstance(thought, str))
-    calls = tuple(map(_call, message.get("tool_calls") or ()))
+            _read_block(parts, block)
+        elif program := program_of(block) or program_of(block.get("extras") or {}):
+            parts.go_on(program)
+            by_program.add(block.get("call_id") or block.get("id"))
+    calls = tuple(_call(call, by_program) for call in message.get("tool_calls") or ())
     signed = any(is_reasoning(block) and not is_openai_reasoning(block) for block in blocks)
-    return Item("assistant", text, reasoning, calls, opaque_tokens=size, signed=signed)
+    return parts.item(calls=calls, signed=signed)
 
 
-def _call(call: Json) -> Call:
+def _call(call: Json, by_program: set[Any]) -> Call:
     arguments = call.get("args") or {}
     text = arguments if isinstance(arguments, str) else json_text(arguments)
-    return Call(call.get("id") or "", call.get("name") or "", text)
+    return Call(call.get("id") or "", call.get("name") or "", text, call.get("id") in by_program)

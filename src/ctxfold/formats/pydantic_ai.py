@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ctxfold.core.items import Call, Item, Json
-from ctxfold.formats.base import Format, opaque_tokens, text_field
+from ctxfold.core.items import Call, Item, Json, Role
+from ctxfold.formats.base import Format
+from ctxfold.formats.parts import MEDIA_PARTS, Parts, text_field
 
 _REPLIES = frozenset({"text", "file", "builtin-tool-call", "builtin-tool-return"})
 _RETRIES = frozenset({"retry-prompt", "retry-feedback"})
@@ -21,7 +22,6 @@ class PydanticAIParts(Format):
 
     def read(self, message: Json) -> list[Item]:
         kind, text = text_field(message, "part_kind"), message.get("content", "")
-        size = sum(map(opaque_tokens, message.get("other", ())))
         if kind == "tool-call":
             call = Call(*(text_field(message, k) for k in ("tool_call_id", "tool_name", "args")))
             return [Item("assistant", "", calls=(call,), continues=True)]
@@ -29,18 +29,22 @@ class PydanticAIParts(Format):
             signed, continues = bool(message.get("signed")), not message.get("opens_reply")
             return [Item("assistant", "", text, signed=signed, continues=continues)]
         if is_reply(message):
-            return [Item("assistant", text, opaque_tokens=size, continues=True)]
+            return [_parts("assistant", message).item(continues=True)]
         if kind == "tool-return" or (kind in _RETRIES and message.get("tool_name")):
-            return [_result(message, text, size)]
+            call_id, failed = (
+                text_field(message, "tool_call_id"),
+                message.get("outcome") != "success",
+            )
+            return [_parts("result", message).item(call_id=call_id, failed=failed)]
         if kind in ("user-prompt", "speech"):
-            return [Item("user", text, opaque_tokens=size)]
+            return [_parts("user", message).item()]
         if kind in _RETRIES or message.get("scope") == "request":
-            return [Item("host", text, opaque_tokens=size, source=kind)]
+            return [_parts("host", message).item(source=kind)]
         # Other parts hold the framework's own state, which must stay where it is.
-        return [Item("system", text, opaque_tokens=size)]
+        return [_parts("system", message).item()]
 
     def patch(self, message: Json, items: Sequence[Item]) -> Json:
-        if not items[0].original:
+        if not items[0].is_rewritten:
             return message
         return {**message, "content": items[0].text, "other": []}
 
@@ -53,6 +57,19 @@ class PydanticAIParts(Format):
 
     def note(self, text: str) -> Json:
         return {"part_kind": "user-prompt", "content": text}
+
+    def media_note(self, text: str, item: Item) -> Json:
+        return self.note(text) | {"other": [media.part for media in item.media]}
+
+    def filler(self, text: str) -> Json:
+        return {"part_kind": "text", "content": text}
+
+    def turn(self, message: Json) -> str:
+        return {"user-prompt": "user", "text": "assistant"}.get(message["part_kind"], "")
+
+    def merge(self, messages: Sequence[Json]) -> Json:
+        files = [file for message in messages for file in message.get("other", ())]
+        return super().merge(messages) | {"other": files}
 
     def is_system(self, message: Json) -> bool:
         return message.get("part_kind") in ("system-prompt", "instruction-baseline")
@@ -68,13 +85,18 @@ def is_reply(entry: Json) -> bool:
     return entry["part_kind"] in _REPLIES or entry.get("speaker") == "assistant"
 
 
-def _result(message: Json, text: str, size: int) -> Item:
-    return Item(
-        "result",
-        text,
-        call_id=text_field(message, "tool_call_id"),
-        failed=message.get("outcome") != "success",
-        opaque_tokens=size,
-        # The framework reads a result that has a kind, such as that of a tool search.
-        maskable=not message.get("tool_kind"),
-    )
+def _parts(role: Role, entry: Json) -> Parts:
+    parts, kind, text = Parts(role), entry["part_kind"], entry.get("content", "")
+    if kind.startswith("builtin-tool"):
+        (parts.start if kind.endswith("call") else parts.end)(entry.get("tool_call_id"))
+        parts.enclose(text)
+    else:
+        parts.texts.append(text)
+    for file in entry.get("other", ()):
+        media_type = file.get("media_type") or file["type"]
+        can_be_shown = any(file.get(key) for key in ("data", "url", "file_id"))
+        media = MEDIA_PARTS.get(file["type"], "document")
+        parts.attach(media, file.get("data", ""), media_type, file if can_be_shown else {})
+    if entry.get("tool_kind"):  # the framework reads it again, as it does a tool search's result
+        parts.stays, parts.maskable = True, False
+    return parts
