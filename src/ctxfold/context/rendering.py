@@ -84,7 +84,10 @@ class Renderer:
             calls = {id(call) for item in reply for call in item.calls}
             following = [item for item in items if id(item.answers) in calls]
             if reply is replies[-1]:
-                following += [item for item in items if item.role not in ("assistant", "result")]
+                made = {id(call) for item in items for call in item.calls}
+                following += [
+                    i for i in items if i.role != "assistant" and id(i.answers) not in made
+                ]
             answers = [*self._interruptions(reply, missing, repairs), *self._parts(following)]
             pieces += self._joined(answers) if calls else answers
         return pieces if replies else list(self._parts(items))
