@@ -1,110 +1,22 @@
-"""The scripted server, as the real OpenAI and Anthropic SDKs see it."""
+"""The scripted server, as the providers' real SDKs see it."""
 
-import json
+import threading
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
-import anthropic
-import openai
 import pytest
+from support.sdk_clients import (
+    CLIENTS,
+    REFUSED,
+    ChatClient,
+    ConverseClient,
+    GeminiClient,
+    MessagesClient,
+    ResponsesClient,
+)
 
 from ctxfold.scripted import HttpError, Reply, ScriptedModel, ToolCall
-
-SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
-REFUSED = (openai.APIError, anthropic.APIError)
-
-
-@dataclass
-class Answer:
-    items: list
-    text: str
-    calls: list
-    prompt: int
-    cached: int
-    stop: str
-
-
-class ChatClient:
-    def __init__(self, model, stream, name="gpt-test"):
-        self.api = openai.OpenAI(base_url=model.base_url + "/v1", api_key="key", max_retries=0)
-        self.stream, self.name = stream, name
-
-    def ask(self, history, **options):
-        tools = [{"type": "function", "function": {"name": "read", "parameters": SCHEMA}}]
-        options |= {"model": self.name, "messages": history, "tools": tools}
-        if self.stream:
-            usage = {"include_usage": True}
-            with self.api.chat.completions.stream(**options, stream_options=usage) as events:
-                reply = events.until_done().current_completion_snapshot
-        else:
-            reply = self.api.chat.completions.create(**options)
-        self.usage, message = reply.usage, reply.choices[0].message
-        calls = [(c.id, json.loads(c.function.arguments)) for c in message.tool_calls or []]
-        return Answer(
-            [message.model_dump(exclude_none=True)],
-            message.content or "",
-            calls,
-            reply.usage.prompt_tokens,
-            reply.usage.prompt_tokens_details.cached_tokens,
-            reply.choices[0].finish_reason,
-        )
-
-    def results(self, ids):
-        return [{"role": "tool", "tool_call_id": id, "content": "file body"} for id in ids]
-
-
-class ResponsesClient(ChatClient):
-    def ask(self, history, **options):
-        tools = [{"type": "function", "name": "read", "parameters": SCHEMA}]
-        options |= {"model": self.name, "input": history, "tools": tools}
-        if self.stream:
-            with self.api.responses.stream(**options) as events:
-                reply = [event for event in events if hasattr(event, "response")][-1].response
-        else:
-            reply = self.api.responses.create(**options)
-        calls = [item for item in reply.output if item.type == "function_call"]
-        return Answer(
-            [item.model_dump(exclude_none=True, warnings=False) for item in reply.output],
-            reply.output_text,
-            [(call.call_id, json.loads(call.arguments)) for call in calls],
-            reply.usage.input_tokens,
-            reply.usage.input_tokens_details.cached_tokens,
-            reply.status,
-        )
-
-    def results(self, ids):
-        return [{"type": "function_call_output", "call_id": i, "output": "file body"} for i in ids]
-
-
-class MessagesClient:
-    def __init__(self, model, stream, name="claude-test"):
-        self.api = anthropic.Anthropic(base_url=model.base_url, api_key="key", max_retries=0)
-        self.stream, self.name = stream, name
-
-    def ask(self, history, **options):
-        tools = [{"name": "read", "input_schema": SCHEMA}]
-        options |= {"model": self.name, "messages": history, "tools": tools, "max_tokens": 500}
-        if self.stream:
-            with self.api.messages.stream(**options) as events:
-                reply = events.get_final_message()
-        else:
-            reply = self.api.messages.create(**options)
-        usage = self.usage = reply.usage
-        content = [block.model_dump(exclude_none=True) for block in reply.content]
-        return Answer(
-            [{"role": "assistant", "content": content}],
-            "".join(block.text for block in reply.content if block.type == "text"),
-            [(block.id, block.input) for block in reply.content if block.type == "tool_use"],
-            usage.input_tokens + usage.cache_read_input_tokens + usage.cache_creation_input_tokens,
-            usage.cache_read_input_tokens,
-            reply.stop_reason,
-        )
-
-    def results(self, ids):
-        blocks = [{"type": "tool_result", "tool_use_id": i, "content": "file body"} for i in ids]
-        return [{"role": "user", "content": blocks}]
 
 
 @pytest.fixture(params=[False, True], ids=["whole", "streamed"])
@@ -112,7 +24,7 @@ def stream(request):
     return request.param
 
 
-@pytest.fixture(params=[ChatClient, ResponsesClient, MessagesClient])
+@pytest.fixture(params=CLIENTS)
 def connect(request, stream):
     return lambda model: request.param(model, stream)
 
@@ -129,15 +41,15 @@ def read_two_files(request):
 
 
 def after_one_step(client):
-    first = client.ask([user("Go.")])
-    return [user("Go."), *first.items, *client.results([id for id, _ in first.calls])]
+    first = client.ask([client.user("Go.")])
+    return [client.user("Go."), *first.items, *client.results([id for id, _ in first.calls])]
 
 
 def test_a_tool_loop_looks_the_same_on_every_protocol(connect):
-    with ScriptedModel(read_two_files) as model:
+    with ScriptedModel(read_two_files, cache="ideal") as model:
         client = connect(model)
-        first = client.ask([user("Go.")])
-        second = client.ask([user("Go."), *first.items, *client.results(dict(first.calls))])
+        first = client.ask([client.user("Go.")])
+        second = client.ask([client.user("Go."), *first.items, *client.results(dict(first.calls))])
 
     assert first.text == "Reading."
     assert [arguments for _, arguments in first.calls] == [{"path": "a.py"}, {"path": "文.py"}]
@@ -147,18 +59,18 @@ def test_a_tool_loop_looks_the_same_on_every_protocol(connect):
     assert [(result.name, result.text) for result in seen.results] == [("read", "file body")] * 2
     assert "".join(turn.thinking for turn in seen.turns) == "Both files matter."
     assert seen.last_text == "file body\nfile body"
-    assert "Reading." in seen.text
+    assert "Reading." in "".join(turn.text for turn in seen.turns)
     assert (seen.status, seen.tool_names) == (200, ["read"])
-    assert not {"authorization", "x-api-key"} & set(seen.headers)
+    assert not {"authorization", "x-api-key", "x-goog-api-key"} & set(seen.headers)
     assert (first.cached, second.cached, second.prompt) == (0, first.prompt, seen.prompt_tokens)
 
 
 def test_an_edit_or_an_expiry_loses_the_cache(connect):
-    with ScriptedModel(lambda request: Reply("ok")) as model:
+    with ScriptedModel(lambda request: Reply("ok"), cache="ideal") as model:
         client = connect(model)
-        history = [user("first " * 100), user("second")]
+        history = [client.user("first " * 100)]
         fresh, again = client.ask(history), client.ask(history)
-        edited = client.ask([user("FIRST " * 100), user("second")])
+        edited = client.ask([client.user("FIRST " * 100)])
         model.expire_cache()
         expired = client.ask(history)
 
@@ -177,16 +89,16 @@ def test_a_provider_without_a_cache_reports_no_reads():
 def test_a_call_parted_from_its_result_is_refused(connect, damage):
     with ScriptedModel(read_two_files) as model:
         client = connect(model)
-        first = client.ask([user("Go.")])
+        first = client.ask([client.user("Go.")])
         ids = [id for id, _ in first.calls]
         tail = {
             "missing": [*first.items, *client.results(ids[:1])],
             "orphan": client.results(ids),
             "twice": [*first.items, *client.results([*ids, ids[0]])],
-            "interrupted": [*first.items, user("Wait."), *client.results(ids)],
+            "interrupted": [*first.items, client.user("Wait."), *client.results(ids)],
         }[damage]
         with pytest.raises(REFUSED, match="tool call"):
-            client.ask([user("Go."), *tail])
+            client.ask([client.user("Go."), *tail])
 
     assert model.requests[-1].status == 400
 
@@ -200,13 +112,16 @@ def test_a_call_parted_from_its_result_is_refused(connect, damage):
         (ChatClient, "local", "llama.cpp", "available context size", None),
         (MessagesClient, "claude-test", None, "prompt is too long", None),
         (MessagesClient, "deepseek-flash", None, "maximum context length", None),
+        (GeminiClient, "gemini-test", None, "input token count", 400),
+        (ConverseClient, "claude-test", None, "ValidationException.*Input is too long", None),
     ],
 )
 def test_overflow_is_the_providers_own_error(client, name, vendor, words, code, stream):
     with ScriptedModel(lambda request: Reply("ok"), window=200, vendor=vendor) as model:
-        assert client(model, stream, name).ask([user("Go.")]).text == "ok"
+        client = client(model, stream, name)
+        assert client.ask([client.user("Go.")]).text == "ok"
         with pytest.raises(REFUSED, match=words) as refusal:
-            client(model, stream, name).ask([user("long " * 200)])
+            client.ask([client.user("long " * 200)])
 
     assert getattr(refusal.value, "code", None) == code
 
@@ -221,7 +136,10 @@ def test_requested_output_can_count_against_the_window():
 
 def test_a_cut_off_reply_says_so(connect):
     with ScriptedModel(lambda request: Reply("half", stop_reason="max_tokens")) as model:
-        assert connect(model).ask([user("Go.")]).stop in ("length", "incomplete", "max_tokens")
+        client = connect(model)
+        stop = client.ask([client.user("Go.")]).stop
+
+    assert stop in ("length", "incomplete", "max_tokens", "MAX_TOKENS")
 
 
 def test_deepseek_wants_its_reasoning_back_and_reports_cache_hits(stream):
@@ -252,17 +170,50 @@ def test_claudes_thinking_is_bound_to_what_precedes_it(stream):
     assert [request.status for request in model.requests] == [200, 200, 400, 200, 200]
 
 
-def test_a_moved_cache_mark_changes_nothing_and_new_tokens_are_writes():
-    def marked(text):
-        return user([{"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}])
+@pytest.mark.parametrize(
+    ("client", "vendor"), [(ChatClient, None), (ChatClient, "openrouter"), (ConverseClient, None)]
+)
+def test_claudes_thinking_is_bound_behind_other_apis_too(client, vendor, stream):
+    with ScriptedModel(read_two_files, bind_thinking=True, vendor=vendor) as model:
+        client = client(model, stream, "claude-opus-5-5")
+        history = after_one_step(client)
+        assert client.ask(history).text == "完成 done"
+        with pytest.raises(REFUSED, match="bound to a different conversation"):
+            client.ask([client.user("Go on."), *history[1:]])
 
-    with ScriptedModel(lambda request: Reply("ok")) as model:
-        client = MessagesClient(model, stream=False)
-        first = client.ask([marked("one")])
-        second = client.ask([user("one"), *first.items, marked("two")])
 
-    assert second.cached == first.prompt
-    assert client.usage.cache_creation_input_tokens == second.prompt - first.prompt
+def test_gemini_wants_the_signatures_of_the_turn_in_progress(stream):
+    with ScriptedModel(read_two_files, bind_thinking=True) as model:
+        client = GeminiClient(model, stream)
+        history = after_one_step(client)
+        closing = client.ask(history).items
+        signed = history[-2]["parts"][-2]
+        signed["thought_signature"] = b"forged"
+        with pytest.raises(REFUSED, match="Corrupted thought signature"):
+            client.ask(history)
+        del signed["thought_signature"]
+        with pytest.raises(REFUSED, match="missing a thought_signature"):
+            client.ask(history)
+        client.ask([*history, *closing, client.user("More.")])
+        GeminiClient(model, stream, "gemini-2.5-pro").ask(history)
+
+    assert [request.status for request in model.requests] == [200, 200, 400, 400, 200, 200]
+
+
+def test_a_stream_arrives_event_by_event_and_can_be_cut():
+    first_arrived = threading.Event()
+
+    def before_event(request, number):
+        if number == 1 and first_arrived.wait(60):
+            raise ConnectionError
+
+    with ScriptedModel(lambda request: Reply("ok"), before_event=before_event) as model:
+        api = ChatClient(model, stream=True).api
+        chunks = api.chat.completions.create(model="test", messages=[user("Go.")], stream=True)
+        assert next(chunks).choices[0].delta.role == "assistant"
+        first_arrived.set()
+        with pytest.raises(Exception, match=r"(?i)connection"):
+            next(chunks)
 
 
 def test_a_reasoning_item_travels_with_the_item_that_follows_it():
@@ -284,17 +235,24 @@ def test_the_system_prompt_is_found_on_every_protocol():
             ChatClient(model, False).ask([{"role": "developer", "content": "Be."}, user("Go.")]),
             ResponsesClient(model, False).ask("Go.", instructions="Be."),
             MessagesClient(model, False).ask([user("Go.")], system="Be."),
+            (client := GeminiClient(model, False)).ask(
+                [client.user("Go.")], system_instruction="Be."
+            ),
+            (client := ConverseClient(model, False)).ask(
+                [client.user("Go.")], system=[{"text": "Be."}]
+            ),
         ]
 
-    assert [answer.text for answer in said] == ["Be."] * 3
+    assert [answer.text for answer in said] == ["Be."] * 5
 
 
 def test_a_scripted_error_reaches_the_client(connect):
     with (
         ScriptedModel(lambda request: HttpError(429, "slow down", "rate_limit_error")) as model,
-        pytest.raises((openai.RateLimitError, anthropic.RateLimitError), match="slow down"),
+        pytest.raises(REFUSED, match="(429|Throttling).*slow down"),
     ):
-        connect(model).ask([user("Go.")])
+        client = connect(model)
+        client.ask([client.user("Go.")])
 
 
 def test_a_failing_script_fails_the_test():

@@ -9,9 +9,11 @@
         ...  # point any OpenAI or Anthropic client at model.base_url, with any API key
         assert all(request.status == 200 for request in model.requests)
 
-It speaks Anthropic Messages, OpenAI chat and OpenAI Responses, and refuses what those providers
-refuse. That proves protocol, never quality. A token is four characters of JSON, and the cache is
-an ideal prefix cache: it shows whether a prefix changed, not what a provider would charge.
+It speaks Anthropic Messages, OpenAI chat and Responses, Gemini and Bedrock Converse. It refuses
+what those providers refuse, and caches by their rules. These were read, each at the source given
+beside it, and never run against a provider. They are written apart from ctxfold's own, so that each
+checks the other. That proves protocol, never quality. A token is four characters of JSON, and an
+image or file takes at most 1,600.
 """
 
 from ctxfold.scripted.exchange import HttpError, Reply, Request, ToolCall, ToolResult, Turn

@@ -1,4 +1,4 @@
-"""OpenAI chat completions, as OpenAI, DeepSeek and llama.cpp serve them."""
+"""OpenAI chat completions, as OpenAI, DeepSeek, gateways and local servers serve them."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ from ctxfold.scripted.protocol import (
     Entry,
     Protocol,
     Rules,
+    cache_writes,
     halves,
     parse_arguments,
     role_of,
+    signature,
     text_of,
 )
 
@@ -33,9 +35,20 @@ class Chat(Protocol):
         ]
         return Turn(role_of(message), text, message.get("reasoning_content") or "", calls)
 
+    def signed_thinking(self, message: Json) -> list[tuple[str, str | None]]:
+        carried = [
+            *(message.get("thinking_blocks") or []),
+            *(message.get("reasoning_details") or []),
+        ]
+        return [
+            (block.get("thinking") or block.get("text") or "", block["signature"])
+            for block in carried
+            if block.get("signature")
+        ]
+
     def reasoning_error(self, body: Json, entries: Sequence[Entry], rules: Rules) -> str | None:
         if not (rules.require_reasoning and body.get("tools")):
-            return None
+            return super().reasoning_error(body, entries, rules)
         for position, entry in enumerate(entries):
             if entry.turn.role == "assistant" and entry.message.get("reasoning_content") is None:
                 return (
@@ -46,6 +59,7 @@ class Chat(Protocol):
 
     def whole(self, request: Request, reply: Reply) -> Json:
         message: Json = {"role": "assistant", "content": reply.text or None}
+        message |= _claude_thinking(request, reply)
         if reply.thinking or request.vendor == "deepseek":
             message["reasoning_content"] = reply.thinking
         if reply.calls:
@@ -79,6 +93,17 @@ def _call(call: ToolCall, arguments: str) -> Json:
     return {"id": call.id, "type": "function", "function": function}
 
 
+def _claude_thinking(request: Request, reply: Reply) -> Json:
+    """The fields in which OpenRouter and LiteLLM carry Claude's signed thinking."""
+    if not (reply.thinking and "claude" in request.model):
+        return {}
+    signed = {"signature": signature(request.digest, reply.thinking), "index": 0}
+    if request.vendor == "openrouter":
+        kind = {"type": "reasoning.text", "format": "anthropic-claude-v1"}
+        return {"reasoning_details": [{**kind, "text": reply.thinking, **signed}]}
+    return {"thinking_blocks": [{"type": "thinking", "thinking": reply.thinking, **signed}]}
+
+
 def _finish_reason(reply: Reply) -> str:
     return FINISH_REASONS.get(reply.stop_reason or "", "tool_calls" if reply.calls else "stop")
 
@@ -88,6 +113,7 @@ def _deltas(request: Request, reply: Reply) -> Iterator[Json]:
         {"reasoning_content": ""} if request.vendor == "deepseek" else {}
     )
     yield from ({"reasoning_content": piece} for piece in halves(reply.thinking))
+    yield from filter(None, [_claude_thinking(request, reply)])
     yield from ({"content": piece} for piece in halves(reply.text))
     for index, call in enumerate(reply.calls):
         yield {"tool_calls": [{"index": index, **_call(call, "")}]}
@@ -105,6 +131,6 @@ def _usage(request: Request, reply: Reply) -> Json:
     }
     if request.vendor == "deepseek":
         usage |= {"prompt_cache_hit_tokens": cached, "prompt_cache_miss_tokens": prompt - cached}
-    elif request.vendor == "openai":
-        usage["prompt_tokens_details"]["cache_write_tokens"] = prompt - cached
+    elif request.vendor in ("openai", "openrouter"):
+        usage["prompt_tokens_details"] |= cache_writes(request)
     return usage

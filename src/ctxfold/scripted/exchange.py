@@ -8,7 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 Json = dict[str, Any]
-Vendor = Literal["anthropic", "openai", "deepseek", "llama.cpp"]
+Vendor = Literal[
+    "anthropic", "openai", "deepseek", "gemini", "bedrock", "openrouter", "llama.cpp", "ollama"
+]
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,8 @@ class ToolCall:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     id: str | None = None
     """In a reply, None asks for a fresh id."""
+    is_async: bool = False
+    """In a request: its result may come in any later turn, or not yet."""
 
     @property
     def arguments_json(self) -> str:
@@ -30,6 +34,7 @@ class ToolResult:
     text: str
     name: str = ""
     """The tool that was called; filled in by `Request.results`."""
+    more_may_follow: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,8 @@ class Turn:
     """One message, or one Responses item."""
 
     role: str
-    """`system`, `user`, `assistant` or `tool`. Anthropic's results come in a `user` turn."""
+    """`system`, `user`, `assistant`, `tool`, or `reference` for an item that is sent by id only.
+    Anthropic's, Gemini's and Bedrock's results come in a `user` turn."""
     text: str = ""
     thinking: str = ""
     calls: Sequence[ToolCall] = ()
@@ -77,8 +83,10 @@ class Request:
 
     index: int
     protocol: str
-    """`anthropic`, `openai` or `responses`."""
+    """`anthropic`, `openai`, `responses`, `gemini` or `bedrock`."""
     vendor: Vendor
+    model: str
+    streamed: bool
     headers: dict[str, str] = field(repr=False)
     """Lower-case names; credentials are left out."""
     body: Json = field(repr=False)
@@ -86,10 +94,15 @@ class Request:
     turns: list[Turn] = field(repr=False)
     instructions: str = field(repr=False)
     """The system prompt, where the protocol keeps it outside the messages."""
+    tool_names: list[str] = field(repr=False)
     prompt_tokens: int
-    cached_tokens: int
     digest: str = field(repr=False)
     """Identifies the whole prompt."""
+    cached_tokens: int = 0
+    written_tokens: int = 0
+    """What it added to the cache."""
+    written_long_tokens: int = 0
+    """The part of that which has the long lifetime."""
     outcome: Reply | HttpError | None = None
     """None until the script has answered."""
 
@@ -107,12 +120,16 @@ class Request:
     @property
     def messages(self) -> list[Json]:
         """The messages, or the Responses items, as they were sent."""
-        return as_messages(self.body.get("messages") or self.body.get("input") or [])
+        keys = ("messages", "input", "contents")
+        return as_messages(next(filter(None, map(self.body.get, keys)), []))
 
     @property
-    def tool_names(self) -> list[str]:
-        tools = (tool.get("function", tool) for tool in self.body.get("tools") or [])
-        return [tool.get("name") or tool["type"] for tool in tools]
+    def uncached_tokens(self) -> tuple[int, int, int]:
+        """Plain input, and the writes for the short and for the long lifetime."""
+        fresh = self.prompt_tokens - self.cached_tokens  # a script may have set these two
+        written = min(self.written_tokens, fresh)
+        long = min(self.written_long_tokens, written)
+        return fresh - written, written - long, long
 
     @property
     def system(self) -> str:

@@ -2,53 +2,72 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from ctxfold.scripted.exchange import HttpError, Json, Reply, Request, ToolCall, ToolResult, Turn
-from ctxfold.scripted.protocol import Entry, Protocol, Rules, blocks, halves, named_events, text_of
+from ctxfold.scripted.protocol import (
+    Entry,
+    Piece,
+    Protocol,
+    blocks,
+    halves,
+    named_events,
+    signature,
+    text_of,
+)
+
+_KINDS = {
+    "tool_use": "call",
+    "tool_result": "result",
+    "thinking": "thinking",
+    "redacted_thinking": "thinking",
+}
 
 
 class Messages(Protocol):
     name = "anthropic"
     route = "/messages"
     vendor = "anthropic"
+    max_bytes = 32_000_000
 
     def read(self, message: Json) -> Turn:
-        def of(kind: str) -> list[Json]:
-            return [block for block in blocks(message["content"]) if block["type"] == kind]
-
+        # `ToolResultBlockParam.status` in the SDK: "running" keeps the call open.
+        results = [
+            ToolResult(
+                block["tool_use_id"],
+                text_of(block.get("content")),
+                more_may_follow=block.get("status") == "running",
+            )
+            for block in _of(message, "tool_result")
+        ]
         return Turn(
             message["role"],
-            text_of(of("text")),
-            "\n".join(block["thinking"] for block in of("thinking")),
-            [ToolCall(block["name"], block["input"], block["id"]) for block in of("tool_use")],
-            [ToolResult(b["tool_use_id"], text_of(b.get("content"))) for b in of("tool_result")],
+            text_of(_of(message, "text")),
+            "\n".join(text for text, _ in self.signed_thinking(message)),
+            [ToolCall(b["name"], b["input"], b["id"]) for b in _of(message, "tool_use")],
+            results,
         )
 
-    def parts(self, message: Json) -> list[Any]:
-        return [[message["role"], block] for block in blocks(message["content"])]
+    def pieces(self, message: Json) -> list[Piece]:
+        role: str = message["role"]
+        return [
+            Piece([role, b], "empty" if b.get("text") == "" else _KINDS.get(b["type"], role))
+            for b in blocks(message.get("content"))
+        ]
 
-    def reasoning_error(self, body: Json, entries: Sequence[Entry], rules: Rules) -> str | None:
-        binding = (body.get("thinking") or {}).get("block_binding") or {}
-        if not rules.bind_thinking or binding.get("prefix_mismatch_behavior") == "drop_block":
-            return None
-        for position, entry in enumerate(entries):
-            for index, block in enumerate(blocks(entry.message["content"])):
-                if block["type"] == "thinking" and _is_stale(block, entry):
-                    return (
-                        f"messages.{position}.content.{index}: Invalid `signature` in `thinking` "
-                        "block. The block is bound to a different conversation."
-                    )
-        return None
+    def signed_thinking(self, message: Json) -> list[tuple[str, str | None]]:
+        return [(block["thinking"], block.get("signature")) for block in _of(message, "thinking")]
+
+    def order_error(self, body: Json, entries: Sequence[Entry]) -> str | None:
+        messages = [entry.message for entry in entries]
+        return _system_error(messages) or _result_error(messages) or _server_tool_error(messages)
 
     def whole(self, request: Request, reply: Reply) -> Json:
         content: list[Json] = []
         if reply.thinking:
-            signature = _signature(request.digest, reply.thinking)
-            content.append({"type": "thinking", "thinking": reply.thinking, "signature": signature})
+            signed = signature(request.digest, reply.thinking)
+            content.append({"type": "thinking", "thinking": reply.thinking, "signature": signed})
         if reply.text:
             content.append({"type": "text", "text": reply.text})
         content += (
@@ -73,22 +92,75 @@ class Messages(Protocol):
         return {"type": "error", "error": {"type": error.type, "message": error.message}}
 
 
-def _signature(prefix_digest: str, thinking: str) -> str:
-    return hashlib.sha256(json.dumps([prefix_digest, thinking]).encode()).hexdigest()[:24]
+def _of(message: Json, kind: str) -> list[Json]:
+    return [block for block in blocks(message.get("content")) if block["type"] == kind]
 
 
-def _is_stale(block: Json, entry: Entry) -> bool:
-    return block.get("signature") != _signature(entry.follows, block["thinking"])
+def _system_error(messages: list[Json]) -> str | None:
+    """platform.claude.com/docs/en/build-with-claude/mid-conversation-system-messages
+
+    One that only changes a setting has no content, and may stand anywhere.
+    """
+    said = [
+        (n, m["role"]) for n, m in enumerate(messages) if m["role"] != "system" or m.get("content")
+    ]
+    for at, (position, role) in enumerate(said):
+        if role == "system" and (at == 0 or said[at - 1][1] == "assistant"):
+            return f"messages.{position}: role 'system' must follow a 'user' message"
+        if role == "user" and at and said[at - 1][1] == "system":
+            return (
+                f"messages.{position - 1}: role 'system' must precede an 'assistant' message or "
+                "end the array"
+            )
+    return None
+
+
+def _result_error(messages: list[Json]) -> str | None:
+    """The guide to tool use: in a user message, results come before anything else."""
+    for position, message in enumerate(messages):
+        is_result = [block["type"] == "tool_result" for block in blocks(message.get("content"))]
+        if is_result != sorted(is_result, reverse=True):
+            return f"messages.{position}: `tool_result` blocks must come first, after the tool call"
+    return None
+
+
+def _server_tool_error(messages: list[Json]) -> str | None:
+    """The guides to server tools and to programmatic tool calling.
+
+    A server call that shares its reply with a client's call gets its result in a later reply.
+    Until then the client may send results only.
+    """
+    unanswered: set[str] = set()
+    for position, message in enumerate(messages):
+        overdue = set(unanswered) if message["role"] == "assistant" else set()
+        for block in blocks(message.get("content")):
+            kind, caller = block["type"], (block.get("caller") or {}).get("tool_id")
+            if caller and kind.endswith("tool_use") and caller not in unanswered:
+                return f"messages.{position}: the caller {caller} is no running server tool call"
+            if caller:
+                overdue.clear()  # a program runs on while it makes calls
+            if kind.endswith("_tool_use"):
+                unanswered.add(block["id"])
+            elif kind.endswith("_tool_result"):
+                if block["tool_use_id"] not in unanswered:
+                    return f"messages.{position}: `{kind}` has no corresponding server tool call"
+                unanswered.remove(block["tool_use_id"])
+            elif unanswered and message["role"] != "assistant" and kind != "tool_result":
+                return (
+                    f"messages.{position}: only `tool_result` blocks may follow while the server "
+                    f"tool call {min(unanswered)} has no result"
+                )
+        if overdue := overdue & unanswered:
+            return f"messages.{position}: the server tool call {min(overdue)} has no result"
+    return None
 
 
 def _usage(request: Request, reply: Reply) -> Json:
-    """The new tokens count as a cache write where the request's end carries a cache mark."""
-    fresh = request.prompt_tokens - request.cached_tokens
-    ends = [request.body, *(b for last in request.messages[-1:] for b in blocks(last["content"]))]
-    written = fresh if any(end.get("cache_control") for end in ends) else 0
+    plain, short, long = request.uncached_tokens
     return {
-        "input_tokens": fresh - written,
-        "cache_creation_input_tokens": written,
+        "input_tokens": plain,
+        "cache_creation_input_tokens": short + long,
+        "cache_creation": {"ephemeral_5m_input_tokens": short, "ephemeral_1h_input_tokens": long},
         "cache_read_input_tokens": request.cached_tokens,
         "output_tokens": reply.tokens,
     }

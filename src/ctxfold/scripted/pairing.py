@@ -10,18 +10,31 @@ from ctxfold.scripted.exchange import Turn
 def pairing_error(turns: Sequence[Turn], *, splits_replies: bool = False) -> str | None:
     """Say what is wrong, if anything. With `splits_replies`, calls may span assistant turns."""
     waiting: list[str | None] = []
-    previous_role = ""
+    running: set[str | None] = set()
+    previous_role, has_unseen_calls = "", False
     for position, turn in enumerate(turns):
+        has_unseen_calls |= turn.role == "reference"
         for result in turn.results:
-            if result.id not in waiting:
+            if result.id in waiting:
+                waiting.remove(result.id)
+            elif result.id not in running and not has_unseen_calls:
                 return f"messages.{position}: the result {result.id} answers no open tool call"
-            waiting.remove(result.id)
+            (running.add if result.more_may_follow else running.discard)(result.id)
         same_reply = splits_replies and turn.role == previous_role == "assistant"
-        if waiting and turn.role != "tool" and not same_reply:
+        if waiting and turn.role not in ("tool", "reference") and not same_reply:
             return f"messages.{position}: the tool calls {waiting} have no result"
         for call in turn.calls:
             if call.id in waiting:
                 return f"messages.{position}: the tool call id {call.id} is repeated"
-            waiting.append(call.id)
+            (running.add if call.is_async else waiting.append)(call.id)
         previous_role = turn.role
     return f"the tool calls {waiting} have no result" if waiting else None
+
+
+def alternation_error(turns: Sequence[Turn]) -> str | None:
+    """The check in Mistral's chat templates, which pass over tool calls and their results."""
+    spoken = [turn.role for turn in turns if turn.role != "tool" and not turn.calls]
+    spoken = spoken[1:] if spoken[:1] == ["system"] else spoken
+    if any(role != ("user", "assistant")[n % 2] for n, role in enumerate(spoken)):
+        return "After the optional system message, conversation roles must alternate user/assistant"
+    return None

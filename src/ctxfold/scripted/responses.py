@@ -11,6 +11,7 @@ from ctxfold.scripted.protocol import (
     Entry,
     Protocol,
     Rules,
+    cache_writes,
     halves,
     named_events,
     parse_arguments,
@@ -20,6 +21,9 @@ from ctxfold.scripted.protocol import (
 
 AFTER = "_after_"
 """In an item's id, precedes the id of the reasoning that it was issued with."""
+_CLIENT_CALLS = ("function", "custom_tool", "shell", "local_shell", "apply_patch", "computer")
+_CALLS = (*(f"{tool}_call" for tool in _CLIENT_CALLS), "tool_search_call")
+_OUTPUTS = (*(f"{tool}_call_output" for tool in _CLIENT_CALLS), "tool_search_output")
 
 
 class Responses(Protocol):
@@ -30,19 +34,54 @@ class Responses(Protocol):
     splits_replies = True
 
     def read(self, message: Json) -> Turn:
-        match message.get("type", "message"):
-            case "message":
-                return Turn(role_of(message), text_of(message["content"]))
-            case "reasoning":
-                return Turn("assistant", thinking=text_of(message.get("summary")))
-            case "function_call" | "custom_tool_call":
-                arguments = parse_arguments(message.get("arguments") or message.get("input", ""))
-                call = ToolCall(message["name"], arguments, message["call_id"])
-                return Turn("assistant", calls=[call])
-            case "function_call_output" | "custom_tool_call_output":
-                result = ToolResult(message["call_id"], text_of(message["output"]))
-                return Turn("tool", results=[result])
-        return Turn("assistant")
+        """The items are those of `ResponseInputItemParam` in the SDK."""
+        kind: str = message.get("type") or ("message" if "role" in message else "item_reference")
+        call_id = message.get("call_id")
+        if kind == "message":
+            return Turn(role_of(message), text_of(message["content"]))
+        if kind == "reasoning":
+            return Turn("assistant", thinking=text_of(message.get("summary")))
+        if kind == "item_reference":
+            return Turn("reference")
+        if message.get("execution") == "server":
+            return Turn("assistant")
+        if kind in _CALLS:
+            given = message.get("arguments") or message.get("input") or message.get("action") or ""
+            arguments = parse_arguments(given) if isinstance(given, str) else given
+            call = ToolCall(
+                message.get("name", kind), arguments, call_id, bool(message.get("async"))
+            )
+            return Turn("assistant", calls=[call])
+        if kind == "local_shell_call_output":
+            call_id = call_id or message["id"]
+        if kind in _OUTPUTS:
+            output = message.get("output")
+            text = text_of(output) if isinstance(output, str | list) else ""
+            # Codex sends several outputs for one custom call.
+            more = kind == "custom_tool_call_output"
+            results = [ToolResult(call_id, text, more_may_follow=more)] if call_id else []
+            return Turn("tool", "" if call_id else text, results=results)
+        return Turn("tool" if kind == "mcp_approval_response" else "assistant")
+
+    def order_error(self, body: Json, entries: Sequence[Entry]) -> str | None:
+        """An item that names an approval request or a program needs it earlier in the input."""
+        if body.get("previous_response_id"):
+            return "this server stores no responses; send the whole input"
+        known, unapproved = set(), set()
+        for item in (entry.message for entry in entries):
+            kind, approval = item.get("type"), item.get("approval_request_id")
+            program = item["call_id"] if kind == "program_output" else None
+            for wanted in (approval, program, (item.get("caller") or {}).get("caller_id")):
+                if wanted and wanted not in known:
+                    return f"The {kind} refers to '{wanted}', which is not in the input."
+            known |= {item.get("id"), item.get("call_id")}
+            if kind == "mcp_approval_request":
+                unapproved.add(item["id"])
+            elif kind == "mcp_approval_response":
+                unapproved.discard(approval)
+        if unapproved:
+            return f"The following MCP approval requests do not have an approval: {min(unapproved)}"
+        return None
 
     def reasoning_error(self, body: Json, entries: Sequence[Entry], rules: Rules) -> str | None:
         for before, after in pairwise([None, *entries, None]):
@@ -74,10 +113,7 @@ class Responses(Protocol):
             "tools": [],
             "usage": {
                 "input_tokens": prompt,
-                "input_tokens_details": {
-                    "cached_tokens": cached,
-                    "cache_write_tokens": prompt - cached,
-                },
+                "input_tokens_details": {"cached_tokens": cached, **cache_writes(request)},
                 "output_tokens": reply.tokens,
                 "output_tokens_details": {"reasoning_tokens": len(reply.thinking) // 4},
                 "total_tokens": prompt + reply.tokens,
