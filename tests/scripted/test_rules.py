@@ -44,6 +44,8 @@ ASKED = item("mcp_approval_request", id="r")
 APPROVED = item("mcp_approval_response", approval_request_id="r")
 NESTED = [one | {"caller": {"type": "program", "caller_id": "p"}} for one in (CALL, OUTPUT)]
 ASK, SAY = ({"role": role, "content": [{"text": "Hi."}]} for role in ("user", "assistant"))
+FILED = user({"text": "Read it."}, {"document": {"name": "plan", "source": {"bytes": "AAAA"}}})
+TRIGGER = item("compaction_trigger")
 PROMPT = {"role": "user", "parts": [{"text": "Go."}]}
 CALLS = {"role": "model", "parts": [{"function_call": {"name": "f"}, "thought_signature": "x"}] * 2}
 ANSWER = {"role": "user", "parts": [{"function_response": {"name": "f", "response": {}}}]}
@@ -78,6 +80,8 @@ ANSWERS = ANSWER | {"parts": ANSWER["parts"] * 2}
         ("responses", [ASKED, APPROVED], [APPROVED], "not in the input"),
         ("responses", [ASKED, APPROVED], [ASKED, user()], "do not have an approval"),
         ("responses", [item("program", call_id="p"), *NESTED], NESTED, "not in the input"),
+        ("responses", [user(), TRIGGER], [TRIGGER, user()], "must be the final"),
+        ("bedrock", [FILED], [FILED, SAY, FILED], "duplicate document names"),
         ("bedrock", [ASK, SAY, ASK], [ASK, ASK], "must alternate"),
         ("bedrock", [ASK], [SAY, ASK], "must start with a user"),
         ("bedrock", [ASK], [user({"text": " "})], "blank"),

@@ -249,7 +249,7 @@ def test_the_system_prompt_is_found_on_every_protocol():
 def test_a_scripted_error_reaches_the_client(connect):
     with (
         ScriptedModel(lambda request: HttpError(429, "slow down", "rate_limit_error")) as model,
-        pytest.raises(REFUSED, match="(429|Throttling).*slow down"),
+        pytest.raises(REFUSED, match=r"(429|Throttling).*slow down"),
     ):
         client = connect(model)
         client.ask([client.user("Go.")])

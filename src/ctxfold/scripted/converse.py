@@ -65,6 +65,10 @@ class Converse(Protocol):
             return "A conversation must alternate between user and assistant roles."
         if not _tools(body) and any(entry.turn.calls for entry in entries):
             return "The toolConfig field must be defined when using toolUse and toolResult blocks."
+        sent = (block for entry in entries for block in entry.message["content"])
+        names = [block["document"]["name"] for block in sent if "document" in block]
+        if len(set(names)) < len(names):
+            return "Messages can't contain duplicate document names."
         for position, entry in enumerate(entries):
             content = entry.message["content"]
             keys = [key for block in content for key in block]

@@ -67,6 +67,8 @@ class Responses(Protocol):
         """An item that names an approval request or a program needs it earlier in the input."""
         if body.get("previous_response_id"):
             return "this server stores no responses; send the whole input"
+        if any(entry.message.get("type") == "compaction_trigger" for entry in entries[:-1]):
+            return "A compaction_trigger must be the final input item."
         known, unapproved = set(), set()
         for item in (entry.message for entry in entries):
             kind, approval = item.get("type"), item.get("approval_request_id")
