@@ -3,6 +3,7 @@
 import pytest
 from support.sdk_clients import CLIENTS, REFUSED
 
+from ctxfold import Context, Profile, Summary
 from ctxfold.providers import Refusal, read_refusal
 from ctxfold.scripted import HttpError, Reply, ScriptedModel
 
@@ -28,8 +29,8 @@ WORDINGS = {
     ),
     "Input tokens exceed the configured limit of 272000 tokens. "
     "Your messages resulted in 300000 tokens.": tokens(272_000, 300_000),
-    "The input token count (1196265) exceeds the maximum number of tokens allowed (1048575)": tokens(
-        1_048_575, 1_196_265
+    "The input token count (9000) exceeds the maximum number of tokens allowed (8192)": tokens(
+        8_192, 9_000
     ),
     "prompt token count of 140000 exceeds the limit of 128000": tokens(128_000, 140_000),
     "This model's maximum prompt length is 131072 but the request contains 537812 tokens": tokens(
@@ -104,3 +105,24 @@ def test_a_reply_is_read_by_its_stop_reason_and_never_by_its_words():
     said = {"role": "assistant", "content": "The prompt is too long."}
     assert read_refusal({"stopReason": "model_context_window_exceeded"}) == tokens()
     assert read_refusal({"stop_reason": "end_turn", "message": said, **said}) is None
+
+
+@pytest.mark.parametrize("refused", ["413 Payload Too Large", "too much media: 101 images > 100"])
+def test_a_summary_that_is_refused_for_its_size_is_asked_for_with_less(refused):
+    sizes = []
+
+    def summarize(request):
+        sizes.append(len(str(request.messages)))
+        if sizes[-1] == sizes[0]:
+            raise RuntimeError(refused)
+        return Summary("The pages are read.", stop_reason="STOP")
+
+    history = [{"role": "user", "content": "Read the pages."}]
+    for page in range(34):
+        history += [{"role": "assistant", "content": f"page {page} " * 60}, history[0]]
+    options = {"model": Profile(window=5_000), "strategy": "summary", "summarize": summarize}
+    with Context(":memory:", **options) as context:
+        request = context.prepare(history)
+
+    assert len(sizes) == 2 and sizes[1] < sizes[0]
+    assert "The pages are read." in str(request.messages)

@@ -1,4 +1,4 @@
-"""The one token estimate. It needs no vocabulary, and `Gauge` corrects it with real usage."""
+"""The one token estimate. It needs no vocabulary, and recorded usage corrects it."""
 
 from __future__ import annotations
 
@@ -36,5 +36,9 @@ def prefix_length(text: str, tokens: int) -> int:
 
 
 def _ones(flags: bytes) -> int:
-    """The low half of Adler's checksum is a plain sum, and takes a quarter of `count`'s time."""
+    """Count the bytes that are 1, where all others are 0.
+
+    The low half of an Adler checksum is the sum of the bytes, as long as that stays below 65,521.
+    It takes a quarter of the time of `bytes.count`.
+    """
     return adler32(flags, 0) & 0xFFFF if len(flags) < _LONGEST_SUM else flags.count(1)

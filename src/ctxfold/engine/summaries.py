@@ -18,7 +18,7 @@ from ctxfold.core.tokens import MESSAGE_TOKENS, estimate, prefix_length
 from ctxfold.engine.effects import Steps, Summary, SummaryCall
 from ctxfold.engine.prompts import SUMMARY_REQUEST
 from ctxfold.policies.blocks import doubts
-from ctxfold.providers import ended_naturally, read_overflow
+from ctxfold.providers import ended_naturally, read_refusal
 
 SMALLEST_BLOCK_TOKENS = 64
 """A heading and a sentence. Anything smaller cannot gain from a summary."""
@@ -103,7 +103,7 @@ class Summariser:
                 return self._accepted(reply)
             if isinstance(reply, ContextError):
                 raise reply
-            if read_overflow(reply):
+            if (refusal := read_refusal(reply)) and refusal.is_about_size:
                 raise _TooLong from reply
             if not attempts_left:
                 raise failure(f"the summariser raised {type(reply).__name__}: {reply}") from reply

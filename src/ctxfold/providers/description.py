@@ -22,6 +22,10 @@ class Refusal(NamedTuple):
     limit: int | None = None
     """The most bytes or images that a request may have."""
 
+    @property
+    def is_about_size(self) -> bool:
+        return self.kind in ("tokens", "bytes", "images")
+
 
 TOKENS, BYTES, IMAGES = Refusal("tokens"), Refusal("bytes"), Refusal("images")
 REASONING, MARKS, ROLES = Refusal("reasoning"), Refusal("marks"), Refusal("roles")

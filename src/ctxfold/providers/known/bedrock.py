@@ -17,7 +17,10 @@ from ctxfold.providers.description import (
     version,
 )
 
-_MAKERS = "ai21|amazon|anthropic|cohere|deepseek|google|meta|minimax|mistral|moonshot(?:ai)?|nvidia"
+_MAKERS = (
+    "ai21|amazon|anthropic|cohere|deepseek|google|meta|minimax|mistral|moonshot|moonshotai|nvidia"
+    "|openai|qwen|writer|xai|zai"
+)
 _NOVA_CACHE = CacheRules(
     marks="needed",
     mark_field="cachePoint",
@@ -54,7 +57,7 @@ PROVIDER = Provider(
     hosts=True,
     # An optional ARN or route, an optional region, the maker, the model and an optional version.
     spelling=(
-        rf"(?:.*/)?(?:[a-z-]+\.)?(?:{_MAKERS}|openai|qwen|writer|zai)\."
+        rf"(?:.*/)?(?:[a-z-]+\.)?(?:{_MAKERS})\."
         r"(?P<model>.+?)(?:-v\d+)?(?::\w+)*"
     ),
     host_rules=_on_bedrock,

@@ -15,6 +15,7 @@ def _gemini(profile: Profile) -> Profile:
         profile,
         cache=CacheRules(min_tokens=4_096),
         cache_seconds=900,
+        max_request_bytes=100_000_000,  # the limit on inline data since January 2026
         system_messages="first_only",
     )
 

@@ -33,6 +33,8 @@ _BREAKPOINTS = CacheRules(
 def _gpt(profile: Profile) -> Profile:
     if profile.name.startswith("gpt-oss"):  # only other hosts serve it
         return profile
+    # platform.openai.com/docs/guides/images-vision, known at second hand.
+    profile = replace(profile, max_request_bytes=50_000_000, max_images=1_500)
     if profile.name.startswith("gpt-") and (5, 6) <= version(profile.name) < (35, 0):
         return replace(profile, cache=_BREAKPOINTS, cache_seconds=1_800)
     # In public Codex logs the cache outlasted 18 of 25 pauses of 5 to 15 minutes, and only
