@@ -21,6 +21,10 @@ class ToolCall:
     """In a reply, None asks for a fresh id."""
     is_async: bool = False
     """In a request: its result may come in any later turn, or not yet."""
+    namespace: str | None = None
+    """In a Responses reply: the namespace that the tool was offered in."""
+    custom_input: str | None = None
+    """In a Responses reply: free text for a custom tool, in place of `arguments`."""
 
     @property
     def arguments_json(self) -> str:

@@ -133,16 +133,20 @@ class Responses(Protocol):
 
 
 def _output(request: Request, reply: Reply) -> list[Json]:
+    if request.messages and request.messages[-1].get("type") == "compaction_trigger":
+        return [{"id": f"cmp_{request.tag}", "type": "compaction", "encrypted_content": reply.text}]
     items: list[Json] = []
     if reply.text or not reply.calls:
         content = [{"type": "output_text", "text": reply.text, "annotations": []}]
         message = {"type": "message", "role": "assistant", "content": content}
         items.append({"id": f"msg_{request.tag}", "status": "completed", **message})
     for index, call in enumerate(reply.calls):
-        head = {"id": f"fc_{request.tag}_{index}", "status": "completed", "type": "function_call"}
-        items.append(
-            head | {"call_id": call.id, "name": call.name, "arguments": call.arguments_json}
-        )
+        item = {"id": f"fc_{request.tag}_{index}", "status": "completed", "call_id": call.id}
+        item |= {"name": call.name} | ({"namespace": call.namespace} if call.namespace else {})
+        if call.custom_input is None:
+            items.append(item | {"type": "function_call", "arguments": call.arguments_json})
+        else:
+            items.append(item | {"type": "custom_tool_call", "input": call.custom_input})
     if not reply.thinking:
         return items
     reasoning_id = f"rs_{request.tag}"
@@ -172,6 +176,8 @@ def _events(response: Json) -> Iterator[Json]:
 
 def _filling(item: Json) -> tuple[Json, list[tuple[str, Json]]]:
     """The fields that an item starts without, and the events that fill them."""
+    if item["type"] in ("custom_tool_call", "compaction"):
+        return {}, []
     if item["type"] == "function_call":
         kind, arguments = "function_call_arguments", item["arguments"]
         done = (f"{kind}.done", {"name": item["name"], "arguments": arguments})
