@@ -65,7 +65,7 @@ class TestBadInput:
         ("options", "cause"),
         [
             ({"model": "no-such-model"}, r"Profile\(window="),
-            ({"format": "gemini"}, "format must be one of"),
+            ({"format": "cohere"}, "format must be one of"),
             ({"strategy": "sumary"}, "strategy must be one of"),
             ({"session": ""}, "session must be"),
             ({"session": "a\nb"}, "printable"),
@@ -75,7 +75,9 @@ class TestBadInput:
     )
     def test_a_bad_option_is_refused_before_a_store_is_made(self, options, cause, tmp_path):
         with fails_with("invalid_input", cause):
-            Context(tmp_path / "agent.db", **{"model": Profile(window=4_000)} | options)
+            Context(
+                tmp_path / "agent.db", **{"session": "s", "model": Profile(window=4_000)} | options
+            )
         assert not list(tmp_path.iterdir())
 
     @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ from hosts.scripts import (
 from ctxfold import ContextError, Profile
 from ctxfold.context.session import Session
 from ctxfold.scripted import HttpError, Reply, ScriptedModel, ToolCall
-from ctxfold.store import SessionLog, open_database
+from ctxfold.store import open_database
 
 WINDOW = 6_000
 SMALL = Profile(window=WINDOW)
@@ -67,7 +67,7 @@ def refusals(model):
 def stray_messages(folder, name):
     """Count the stored messages that are not on the conversation's one path."""
     database = open_database(folder / "context.db")
-    session = Session(SessionLog(database, name))
+    session = Session(database, name)
     session.catch_up()
     database.close()
     return len(session.messages) - len(session.lineage(session.tip))

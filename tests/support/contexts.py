@@ -13,6 +13,7 @@ from ctxfold import Context, ContextError, Profile
 def open_context(dialect=CHAT, window=100_000, store=":memory:", config=None, **options):
     """Open a context in which even the newest step may be compressed."""
     options.setdefault("model", Profile(window=window))
+    options.setdefault("session", "default")
     config = {"retain_recent_steps": 0} | (config or {})
     return Context(store, format=dialect.name, config=config, **options)
 

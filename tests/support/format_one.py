@@ -6,7 +6,6 @@ from support.contexts import compress, cut
 from support.dialects import CHAT, reading_session
 
 from ctxfold import Context, Profile, Summary
-from ctxfold.context import view
 
 HISTORY = [CHAT.system("检查 \udc80"), *reading_session(steps=7, lines=30)]
 
@@ -14,6 +13,7 @@ HISTORY = [CHAT.system("检查 \udc80"), *reading_session(steps=7, lines=30)]
 def open_sample(file):
     return Context(
         file,
+        session="default",
         model=Profile(window=20_000),
         summarize=lambda request: Summary("Six shards are clean.", {"prompt_tokens": 900}),
         config={"retain_recent_steps": 0},
@@ -34,5 +34,4 @@ def write(file):
 
 
 if __name__ == "__main__":
-    view.SNAPSHOT_EVERY = 1
     write(sys.argv[1])

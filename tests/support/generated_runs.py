@@ -89,6 +89,7 @@ class Run:
     def open(self):
         return Context(
             self.database,
+            session="run",
             model=Profile(window=self.window, binds_reasoning=self.binds, cache_seconds=300),
             format=self.format,
             strategy=self.strategy,

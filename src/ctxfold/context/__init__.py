@@ -1,6 +1,6 @@
 """`Context`: matches a caller's history to the store, and drives the engine's step."""
 
 from ctxfold.context.context import Context
-from ctxfold.context.requests import Request, SummaryRequest
+from ctxfold.context.request import Request, SummaryRequest
 
 __all__ = ["Context", "Request", "SummaryRequest"]

@@ -1,134 +1,196 @@
-"""Keeps one session's state in step with its store, which other writers may share."""
+"""What a `Context` and its requests share: the session, the lock, and the branch in use."""
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from ctxfold.context.path import Path
-from ctxfold.context.rendering import Renderer
-from ctxfold.context.session import Event, Session
-from ctxfold.context.snapshots import Snapshot
-from ctxfold.core.errors import invalid
-from ctxfold.core.items import Json
+from ctxfold.context.branch import Branch
+from ctxfold.context.events import Event, Rewritten, Settled, Setup, Tally, TipMoved
+from ctxfold.context.matching import Match
+from ctxfold.context.session import Session
+from ctxfold.core.conditions import Conditions
+from ctxfold.core.draft import Change, Draft
+from ctxfold.core.errors import Refused, invalid
 from ctxfold.core.profile import Profile
-from ctxfold.core.tool_names import ToolNames
+from ctxfold.core.surface import Surface
+from ctxfold.core.usage import Usage
+from ctxfold.engine.effects import Transition
+from ctxfold.engine.engine import Engine
 from ctxfold.formats import Format
-from ctxfold.providers import read_usage
-from ctxfold.store import Conflict, Database, SessionLog
+from ctxfold.store import Conflict
 
 T = TypeVar("T")
-MOST_CONFLICTS = 1_000
+logger = logging.getLogger("ctxfold")
+_MOST_CONFLICTS = 1_000
+_NO_MODEL = Profile(window=1_000_000)
+"""Serves the tools and commands of a session that has not named a model yet."""
 
 
+@dataclass(slots=True, kw_only=True)
 class Conversation:
-    def __init__(
-        self, database: Database, name: str, format: Format, setup: Json, names: ToolNames
-    ) -> None:
-        self._names = names
-        self.database, self._name, self._format, self._setup = database, name, format, setup
-        self.lock = threading.RLock()
-        """Held by whoever uses this object, but never while the user's code runs."""
-        self.session = Session(SessionLog(database, name))
-        self._open: tuple[Path, Renderer] | None = None
-        self.catch_up()
+    session: Session
+    """If another process deletes it, a new one takes its place."""
+    format: Format
+    engine: Engine
+    given_profile: Profile | None
+    clock: Callable[[], float]
+    on_event: Callable[[Change], object] | None
+    before_transition: Callable[[Transition], Any] | None
+    after_transition: Callable[[Transition], Any] | None
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    """Held by whoever uses the session, but never while the user's code runs."""
+    cancelled: bool = False
+    _branch: Branch | None = None
+    _warnings: dict[str, str] = field(default_factory=dict)
+    """By topic. The text is emptied once it has been logged."""
 
     @property
-    def path(self) -> Path:
-        return self._opened()[0]
-
-    @property
-    def renderer(self) -> Renderer:
-        return self._opened()[1]
+    def profile(self) -> Profile:
+        """The given model, or else that of the session's last request."""
+        setup = self.session.setup
+        return self.given_profile or (setup.profile if setup else _NO_MODEL)
 
     def catch_up(self) -> None:
         """Read what other writers have added."""
-        current = self.session.log.is_current()
-        if current is None:
-            self.session, self._open = Session(SessionLog(self.database, self._name)), None
+        if (current := self.session.log.is_current()) is None:
+            self.session = Session(self.session.database, self.session.name)
         if not current:
             self.session.catch_up()
-        if (held := self.session.setup.get("format", self._format.name)) != self._format.name:
+        if (setup := self.session.setup) and setup.format != self.format.name:
             raise invalid(
-                f"The session {self._name!r} holds {held} messages; pass format={held!r}."
+                f"The session {self.session.name!r} holds {setup.format} messages; "
+                f"pass format={setup.format!r}."
             )
 
-    def current(self) -> Path:
-        """Return our own path, or the stored one if another worker has carried ours further."""
-        self.catch_up()
-        session, path = self.session, self.path
-        if (
-            path.tip != session.tip
-            and path.nodes == session.lineage(session.tip)[: len(path.nodes)]
-        ):
-            self._open = None
-        self.path.view.refresh()
-        return self.path
-
-    def history(self) -> list[Json]:
-        """Return the stored history, for a caller who will share its strings."""
-        self.catch_up()
-        session, path = self.session, self.path
-        path.lend()
-        nodes = path.nodes if path.tip == session.tip else session.lineage(session.tip)
-        return [*session.system, *map(session.messages.__getitem__, nodes)]
-
-    def follow(self, history: Sequence[Any]) -> list[Event]:
-        """Move to `history`. Commit the events that this returns, or else `forget`."""
-        self.catch_up()
-        return self.path.follow(history)
-
-    def commit(self, events: list[Event], snapshot: Snapshot | None = None) -> None:
-        if events and self.session.setup != self._setup:
-            events = [["setup", self._setup], *events]
-        self.session.commit(events, snapshot)
-
-    def forget(self) -> None:
-        """Drop a path that may be ahead of the store. The next use reads it again."""
-        if self._open and self.path.nodes and self.path.tip not in self.session.messages:
-            self._open = None
-
-    def retrying(self, write: Callable[[], T]) -> T:
-        """Run `write`, which reads and then commits, until no other writer gets in between."""
-        for _ in range(MOST_CONFLICTS):
-            try:
-                return write()
-            except Conflict:
-                continue
-            finally:
-                self.forget()
-        raise self.database.failure(f"other writers keep changing the session {self._name!r}")
-
-    def append(self, make_events: Callable[[], list[Event]]) -> None:
-        """Commit events that hold whatever the path is."""
-
-        def write() -> None:
+    def attempts(self) -> Iterator[AbstractContextManager[None]]:
+        """Yield guards for a block that reads and commits, to repeat it if another writer wins."""
+        for _ in range(_MOST_CONFLICTS):
             self.catch_up()
-            self.commit(make_events())
+            yield suppress(Conflict)
+        session = self.session
+        raise session.database.failure(f"other writers keep changing the session {session.name!r}")
 
-        self.retrying(write)
+    def commit(self, events: list[Event], profile: Profile) -> None:
+        engine = self.engine
+        setup = Setup(self.format.name, engine.strategy, profile, engine.settings.tools)
+        self.session.commit([setup, *events] if events and setup != self.session.setup else events)
+        if any(type(event) is Rewritten for event in events):
+            self.warn(
+                "rewritten",
+                "Earlier messages of the history were changed or dropped, perhaps by another "
+                "context manager. That breaks the provider's cache. Pass the whole history, "
+                "unchanged; ctxfold does the trimming.",
+            )
 
-    def settle(self, ticket: int, usage: object, profile: Profile) -> None:
-        """Close the reservation of a model call, once, with the provider's usage if it gave any."""
-        counted = read_usage(usage)
-        event = ["settle", ticket, counted, profile.dollars(counted) if counted else 0.0]
-        with self.lock:
-            self.append(lambda: [event] if ticket in self.session.meter.open else [])
+    def append(self, session: Session, make: Callable[[], list[Event]], profile: Profile) -> None:
+        """Commit events that hold for any history, unless `session` has been deleted."""
+        for attempt in self.attempts():
+            with attempt:
+                self.commit(make() if session is self.session else [], profile)
+                break
+
+    def settle(
+        self, session: Session, ticket: int, usage: Usage | None, refused: bool = False
+    ) -> None:
+        """Close the reservation of a model call, once."""
+        accounts = session.accounts
+
+        def settling() -> list[Event]:
+            if not (call := accounts.open.get(ticket)):
+                return []
+            price = call.profile.dollars(usage) if usage else 0.0
+            dollars = accounts.dollars_after(ticket, usage, price, refused)
+            tally = Tally(accounts.issued - accounts.summaries, dollars, call.profile.name)
+            return [Settled(ticket, usage, price, refused), tally]
+
+        self.append(session, settling, session.setup.profile if session.setup else self.profile)
 
     @contextmanager
-    def set_aside(self) -> Iterator[None]:
-        """Keep the path from other users of this object while a step waits for a model."""
-        held, self._open = self._opened(), None
+    def borrow(self, *, keep: bool = True) -> Iterator[Branch]:
+        """Lend the branch. While the borrower waits for a model, the next one gets another."""
+        session, branch = self.session, self._branch if keep else None
+        if not branch or branch.session is not session:
+            branch = Branch(session, self.format, self.engine.names, session.tip)
+        self._branch = None if keep else self._branch
         try:
-            yield
+            yield branch
         finally:
-            self._open = held if held[0].session is self.session else None
+            if keep and (not branch.nodes or branch.tip in session.messages):
+                self._branch = branch
 
-    def _opened(self) -> tuple[Path, Renderer]:
-        if self._open is None:
-            path = Path(self.session, self._format)
-            path.view.names = self._names
-            self._open = path, Renderer(path, self._setup["profile"]["binds_reasoning"])
-        return self._open
+    def save(self, history: Sequence[Any], after: Sequence[Any] | None, replaces: bool) -> None:
+        with self.lock:
+            for attempt in self.attempts():
+                with attempt, self.borrow() as branch:
+                    if after is not None:
+                        self.commit(Match(branch, after).events, self.profile)
+                    events = Match(branch, history, replaces=replaces).events
+                    self.commit([*events, *moved_tip(branch)], self.profile)
+                    break
+        self.report()
+
+    def edit(
+        self,
+        act: Callable[[Surface, Conditions], tuple[T, Draft | None]],
+        history: Sequence[Any] | None = None,
+        profile: Profile | None = None,
+    ) -> T:
+        """Act on a history, by default the current one, and commit the edits that this makes."""
+        now = self.clock()
+        with self.lock:
+            for attempt in self.attempts():
+                with attempt, self.borrow() as branch:
+                    result, draft = self._edit(branch, act, history, profile or self.profile, now)
+                    break
+        self.report(draft.changes if draft else ())
+        return result
+
+    def warn(self, topic: str, text: str) -> None:
+        """Have the next `report` log this, unless the topic has come up before."""
+        self._warnings.setdefault(topic, text)
+
+    def report(self, changes: Sequence[Change] = ()) -> None:
+        """Tell the caller what has happened. That runs their code, so the lock must be free."""
+        name = self.session.name
+        for topic, text in list(self._warnings.items()):
+            if text:
+                self._warnings[topic] = ""
+                logger.warning("%s: %s", name, text)
+        for change in changes:
+            logger.info("%s: %s", name, change.describe())
+            try:
+                if self.on_event:
+                    self.on_event(replace(change, session=name))
+            except Exception:
+                logger.exception("on_event failed; the change stands.")
+
+    def _edit(
+        self,
+        branch: Branch,
+        act: Callable[[Surface, Conditions], tuple[T, Draft | None]],
+        history: Sequence[Any] | None,
+        profile: Profile,
+        now: float,
+    ) -> tuple[T, Draft | None]:
+        session, last = self.session, self.session.last_request
+        if history is not None:
+            self.commit(Match(branch, history).events, profile)
+        elif branch.tip != session.tip and branch.tip in (b"", *session.lineage(session.tip)):
+            branch.move_to(session.tip)  # another worker has carried our history further
+        sizes = (last.overhead, last.max_output) if last else (self.engine.own_overhead, None)
+        conditions = session.accounts.conditions(profile, *sizes, now)
+        try:
+            result, draft = act(branch.refresh(profile.window), conditions)
+        except Refused as refusal:
+            raise invalid(str(refusal).removesuffix(".") + ".") from None
+        self.commit(branch.plan_events(draft.plan if draft else ()), profile)
+        return result, draft
+
+
+def moved_tip(branch: Branch) -> list[Event]:
+    return [TipMoved(branch.tip)] if branch.tip != branch.session.tip else []

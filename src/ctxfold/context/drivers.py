@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Generator
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
@@ -14,43 +14,42 @@ Work = Generator[Callback, Any, T]
 """Yields each call of the user's code, and is sent its result or thrown its exception."""
 
 
-def _resume(work: Work[T], lock: AbstractContextManager[Any], outcome: Any) -> tuple[bool, Any]:
-    """Run to the next callback. The lock is free while the user's code runs."""
+def _resume(work: Work[T], outcome: Any) -> tuple[bool, Any]:
+    """Run to the next callback, or to the end. Return which it was, and what was given."""
     try:
-        with lock:
-            failed = isinstance(outcome, BaseException)
-            return False, work.throw(outcome) if failed else work.send(outcome)
+        failed = isinstance(outcome, BaseException)
+        return False, work.throw(outcome) if failed else work.send(outcome)
     except StopIteration as finished:
         return True, finished.value
 
 
-def run(work: Work[T], lock: AbstractContextManager[Any]) -> T:
-    done, value = _resume(work, lock, None)
+def run(work: Work[T]) -> T:
+    done, value = _resume(work, None)
     while not done:
         try:
             if isinstance(outcome := value(), Awaitable):
                 outcome = _wait(outcome)
         except BaseException as error:
             outcome = error
-        done, value = _resume(work, lock, outcome)
+        done, value = _resume(work, outcome)
     result: T = value
     return result
 
 
-async def run_async(work: Work[T], lock: AbstractContextManager[Any]) -> T:
-    """The store and synchronous callbacks block, so they run in threads."""
+async def run_async(work: Work[T], discard: Callable[[T], object]) -> T:
+    """Run what blocks in threads. `discard` gets a result that came after a cancellation."""
     import asyncio  # slow to import, and already loaded if we are here
 
     async def resume(outcome: Any) -> tuple[bool, Any]:
-        job = partial(copy_context().run, _resume, work, lock, outcome)
+        job = partial(copy_context().run, _resume, work, outcome)
         stretch = asyncio.get_running_loop().run_in_executor(None, job)
         try:
             return await asyncio.shield(stretch)
         except asyncio.CancelledError as cancellation:
             # A thread cannot be stopped. Let it finish, so that the step ends in order.
             with suppress(Exception):
-                if not (await stretch)[0]:
-                    await resume(cancellation)
+                done, value = await stretch
+                await (asyncio.to_thread(discard, value) if done else resume(cancellation))
             raise
 
     done, value = await resume(None)

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from ctxfold.context.path import Path
+from ctxfold.context.branch import Branch
+from ctxfold.context.events import Setup
 from ctxfold.context.session import Session
 from ctxfold.core.errors import ContextError, invalid
 from ctxfold.core.items import Item, Json
@@ -38,29 +39,41 @@ def overview(database: Database, name: str) -> Json:
         return {"session": name, "error": str(error)}
     return {
         "session": name,
-        "format": session.setup["format"],
-        "strategy": session.setup["strategy"],
+        "format": setup_of(session).format,
+        "strategy": setup_of(session).strategy,
         "messages": len(session.history()),
-        "requests": session.meter.issued,
+        "requests": session.accounts.issued,
         "updated": datetime.fromtimestamp(session.log.written, UTC).isoformat(timespec="seconds"),
         "status": session.status(),
     }
 
 
 def load(database: Database, name: str) -> Session:
-    session = Session(SessionLog(database, name))
+    session = Session(database, name)
     session.catch_up()
     return session
 
 
+def setup_of(session: Session) -> Setup:
+    assert session.setup, "every session begins with one"
+    return session.setup
+
+
+def engine_of(session: Session) -> Engine:
+    setup = setup_of(session)
+    return Engine(setup.strategy, Settings(tools=setup.tools))
+
+
 def surface_of(session: Session) -> Surface:
-    if (format := FORMATS.get(session.setup["format"])) is None:
-        raise invalid(f"This session has the custom format {session.setup['format']!r}; export it.")
-    return Path(session, format).view.refresh()
+    setup = setup_of(session)
+    if (format := FORMATS.get(setup.format)) is None:
+        raise invalid(f"This session has the custom format {setup.format!r}; export it.")
+    branch = Branch(session, format, engine_of(session).names, session.tip)
+    return branch.refresh(setup.profile.window)
 
 
 def stats_of(session: Session) -> Json:
-    engine = Engine(session.setup["strategy"], Settings())
+    engine = engine_of(session)
     return engine.stats(surface_of(session)) | session.report()
 
 

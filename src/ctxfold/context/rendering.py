@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import compress, count, groupby
 from operator import attrgetter, is_not
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ctxfold.context.path import Path
-from ctxfold.context.requests import Positions
 from ctxfold.context.values import clone
 from ctxfold.core.items import Item, Json, Unit
+from ctxfold.core.profile import Profile
 from ctxfold.core.quoting import MARK
+from ctxfold.core.surface import Surface
 
+if TYPE_CHECKING:
+    from ctxfold.context.branch import Branch
+
+REFUSED_REASONING = "refused_reasoning"
+"""The memory key of the last message whose signed reasoning the provider may have refused."""
+Positions = Sequence[int | None]
+"""For each message that is sent, its index in the history; None if ctxfold wrote or changed it."""
 Piece = int | Json
 """The index of a message that is sent as it came, or a message of ours."""
 _INTERRUPTED = f"{MARK} this call was interrupted; no result was recorded]"
@@ -23,49 +32,60 @@ class Rendering(NamedTuple):
     positions: Positions
 
 
-class Renderer:
-    """Keeps the last rendering, and redoes it only from the first unit that has changed."""
+@dataclass(slots=True)
+class LastRendering:
+    """Kept with a branch, so that the next request is redone only from its first changed unit."""
 
-    def __init__(self, path: Path, binds_reasoning: bool) -> None:
-        self._path, self._view, self._binds_reasoning = path, path.view, binds_reasoning
-        self._revision = path.revision
-        self._units: list[Unit] = []
-        self._pieces: list[Piece] = []
-        self._repairs: list[str] = []
-        self._starts: list[tuple[int, int, int]] = []
-        """For each group of units: its position, and the pieces and repairs before it."""
+    rules: tuple[object, ...] = ()
+    """All else that it depends on. If any of that changes, it is redone from the start."""
+    units: list[Unit] = field(default_factory=list)
+    pieces: list[Piece] = field(default_factory=list)
+    repairs: list[str] = field(default_factory=list)
+    starts: list[tuple[int, int, int]] = field(default_factory=list)
+    """For each group of units: its position, and the pieces and repairs before it."""
+
+
+class Renderer:
+    """Renders one surface of a branch, which may hold edits that are not stored yet."""
+
+    def __init__(self, branch: Branch, surface: Surface, profile: Profile) -> None:
+        self._branch, self._surface, self._profile = branch, surface, profile
+        self._refused_reasoning = int(surface.memory.get(REFUSED_REASONING, 0))
 
     def request(self, history: Sequence[Any]) -> tuple[Rendering, tuple[str, ...]]:
         """Return the messages to send, and the repairs that they needed."""
-        units = self._view.surface.units
-        changed = compress(count(), map(is_not, self._units, units))
-        same = next(changed, min(len(units), len(self._units)))
-        if self._revision != self._path.revision:
-            same, self._revision = 0, self._path.revision
+        units, last = self._surface.units, self._branch.last_rendering
+        changed = compress(count(), map(is_not, last.units, units))
+        same = next(changed, min(len(units), len(last.units)))
+        if last.rules != (rules := (self._profile, self._refused_reasoning)):
+            same, last.rules = 0, rules
+        if self._branch.changed_form < len(self._branch.messages):
+            same = min(same, self._branch.position_of(self._surface, self._branch.changed_form))
+        self._branch.changed_form = sys.maxsize
         # The group before the change may share a native message with what follows it.
         start, pieces, repairs = 0, 0, 0
-        while self._starts:
-            start, pieces, repairs = self._starts.pop()
+        while last.starts:
+            start, pieces, repairs = last.starts.pop()
             if start < same:
                 break
-        del self._pieces[pieces:], self._repairs[repairs:]
+        del last.pieces[pieces:], last.repairs[repairs:]
         for group in _groups(units[start:]):
-            self._starts.append((start, len(self._pieces), len(self._repairs)))
-            self._pieces += self._render(group, self._repairs, intact=True)
+            last.starts.append((start, len(last.pieces), len(last.repairs)))
+            last.pieces += self._render(group, last.repairs, intact=True)
             start += len(group)
-        self._units = units.copy()
-        return self._natives(self._pieces, history), tuple(self._repairs)
+        last.units = units.copy()
+        return self._natives(last.pieces, history), tuple(last.repairs)
 
     def excerpt(self, units: Sequence[Unit], history: Sequence[Any]) -> Rendering:
         """Render some units for a summary request. With none, there is no system prompt either."""
         if not units:
             return Rendering([], [])
-        intact = not any(map(is_not, units, self._view.surface.units))
+        intact = not any(map(is_not, units, self._surface.units))
         pieces = [piece for group in _groups(units) for piece in self._render(group, [], intact)]
         return self._natives(pieces, history)
 
     def _natives(self, pieces: list[Piece], history: Sequence[Any]) -> Rendering:
-        skip = len(self._path.system)
+        skip = len(self._branch.system)
         body = [history[skip + piece] if type(piece) is int else clone(piece) for piece in pieces]
         positions = [skip + piece if type(piece) is int else None for piece in pieces]
         return Rendering([*history[:skip], *body], [*range(skip), *positions])
@@ -93,34 +113,44 @@ class Renderer:
         return pieces if replies else list(self._parts(items))
 
     def _note(self, unit: Unit) -> list[Piece]:
-        path, text = self._path, unit.items[0].text
+        branch, text = self._branch, unit.items[0].text
         if not text:
             return []
-        if self._view.marked and unit.covers and unit.last >= unit.number:
-            transcript = self._view.surface.transcript
+        if self._branch.marked and unit.covers and unit.last >= unit.number:
+            transcript = self._surface.transcript
             first, last = (transcript[n - 1].origin for n in (unit.number, unit.last))
             shared = any(i.origin == last for i in transcript[unit.last : unit.last + 1])
-            if marked := [index for index in self._view.marked if first <= index <= last - shared]:
-                mark = path.format.cache_mark(path.messages[max(marked)])
-                return [path.format.marked_note(text, mark)]
-        return [path.format.note(text)]
+            if marked := [
+                index for index in self._branch.marked if first <= index <= last - shared
+            ]:
+                mark = branch.format.cache_mark(branch.messages[max(marked)])
+                return [branch.format.marked_note(text, mark)]
+        return [branch.format.note(text)]
 
     def _reply(self, reply: list[Item], repairs: list[str], intact: bool) -> Iterator[Piece]:
-        path = self._path
+        branch = self._branch
         for item in reply:
             dangling = item is reply[-1] and item.continues and item.signed and not item.text
             if dangling and not item.calls:
                 repairs.append(f"{self._name(item)} is reasoning with no reply and was left out")
-            elif item.signed and self._binds_reasoning and not (intact and self._is_valid(item)):
-                if message := path.format.without_reasoning(path.messages[item.origin]):
+            elif (
+                item.signed
+                and self._profile.binds_reasoning
+                and not (intact and self._is_valid(item))
+            ):
+                if message := branch.format.without_reasoning(branch.messages[item.origin]):
                     yield message
             else:
-                yield path.messages[item.origin] if item.origin in path.enveloped else item.origin
+                yield (
+                    branch.messages[item.origin] if item.origin in branch.enveloped else item.origin
+                )
 
     def _is_valid(self, signed: Item) -> bool:
         """Tell whether all before a reply is still as it was when the reply was written."""
-        view = self._view
-        return not (view.surface.is_disturbed(signed.number) or signed.origin in view.outdated)
+        outdated = (
+            signed.origin in self._branch.outdated or signed.number <= self._refused_reasoning
+        )
+        return not (outdated or self._surface.is_disturbed(signed.number))
 
     def _interruptions(
         self, reply: list[Item], missing: set[int], repairs: list[str]
@@ -132,29 +162,29 @@ class Renderer:
                         f"{self._name(item)} has no result for its call {call.id!r}, which is "
                         "sent as interrupted"
                     )
-                    message = self._path.messages[item.origin]
-                    if result := self._path.format.result(call, message, _INTERRUPTED):
+                    message = self._branch.messages[item.origin]
+                    if result := self._branch.format.result(call, message, _INTERRUPTED):
                         yield result
 
     def _parts(self, items: list[Item]) -> Iterator[Piece]:
-        path = self._path
+        branch = self._branch
         for origin, members in groupby(items, attrgetter("origin")):
             parts = list(members)
             changed = any(part.original or part.repair for part in parts)
             if changed or len(parts) < parts[0].origin_size:
-                message = path.messages[origin]
-                patched = path.format.patch(message, parts)
+                message = branch.messages[origin]
+                patched = branch.format.patch(message, parts)
                 yield origin if patched is message else patched
             else:
                 yield origin
 
     def _joined(self, pieces: list[Piece]) -> list[Piece]:
-        path = self._path
-        messages = [path.messages[p] if isinstance(p, int) else p for p in pieces]
-        return [one] if len(pieces) > 1 and (one := path.format.gather(messages)) else pieces
+        branch = self._branch
+        messages = [branch.messages[p] if isinstance(p, int) else p for p in pieces]
+        return [one] if len(pieces) > 1 and (one := branch.format.gather(messages)) else pieces
 
     def _name(self, item: Item) -> str:
-        return f"history[{item.origin + len(self._path.system)}] ({item.ref})"
+        return f"history[{item.origin + len(self._branch.system)}] ({item.ref})"
 
 
 def _groups(units: Sequence[Unit]) -> Iterator[list[Unit]]:

@@ -7,100 +7,77 @@ process that reopens the store arrives where the one that wrote it was.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-from ctxfold.context.bulk import in_bulk
-from ctxfold.context.snapshots import Snapshot
-from ctxfold.core.edits import Append, Edit, Mask, Note, Remember, Replace, Restore
+from ctxfold.context import events
+from ctxfold.context.events import Dropped, Event, PlanMade, RequestSent, Setup
+from ctxfold.core.edits import Remember, Replace
 from ctxfold.core.items import Json
-from ctxfold.core.usage import Usage
-from ctxfold.engine.gauge import Ceiling, Gauge, Sent
-from ctxfold.engine.meter import Charge, Meter
-from ctxfold.store import SessionLog
+from ctxfold.engine.accounts import Accounts, Charge
+from ctxfold.store import Database, SessionLog
 
 ROOT = b""
 NO_PLAN = -1
-Event = list[Any]
-_EDITS: dict[str, type[Edit]] = {
-    "replace": Replace,
-    "mask": Mask,
-    "append": Append,
-    "restore": Restore,
-    "remember": Remember,
-}
-_EDIT_NAMES = {kind: name for name, kind in _EDITS.items()}
 
 
-class Plan(NamedTuple):
-    parent: int
-    depth: int
-    """How many messages lead up to its anchor, the anchor included."""
-    edits: list[list[Any]]
-    shows: int
-    """The newest plan on its line, itself included, that changes what the model sees."""
-
-
-class LastRequest(NamedTuple):
-    ticket: int
-    tip: bytes
-    plan: int
-    overhead: int
-    max_output: int | None
-
-
-def encode_edit(edit: Edit) -> list[Any]:
-    return [_EDIT_NAMES[type(edit)], *_values(edit)]
-
-
-def _values(value: Edit | Note) -> list[Any]:
-    """`astuple` would copy every field, at ten times the cost."""
-    members = (getattr(value, name) for name in value.__match_args__)
-    return [_values(member) if isinstance(member, Note) else member for member in members]
-
-
-def decode_edit(fields: list[Any]) -> Edit:
-    values: list[Any] = [Note(*v) if isinstance(v, list) else v for v in fields[1:]]
-    return _EDITS[fields[0]](*values)
+def read_events(database: Database, name: str, log: SessionLog) -> Iterator[Event]:
+    """Yield the events that `log` has not read yet."""
+    try:
+        yield from filter(None, map(events.decode, log.unread()))
+    except events.UnknownEvent as error:
+        raise database.failure(
+            f"the session {name!r} has an event of the unknown kind {error.args[0]!r}. "
+            "Upgrade ctxfold; the store was not changed"
+        ) from None
 
 
 @dataclass(slots=True)
 class Session:
-    log: SessionLog
-    setup: Json = field(default_factory=dict)
-    """The format, strategy and profile that it was last used with."""
+    database: Database
+    name: str
+    log: SessionLog = field(init=False)
+    setup: Setup | None = None
     system: list[Json] = field(default_factory=list)
+    preamble: dict[str, Any] = field(default_factory=dict)
     parents: dict[bytes, bytes] = field(default_factory=dict)
     messages: dict[bytes, Json] = field(default_factory=dict)
     tip: bytes = ROOT
-    plans: list[Plan] = field(default_factory=list)
-    plan_at: dict[bytes, int] = field(default_factory=dict)
-    """The newest plan anchored at each node."""
+    rewritten: set[bytes] = field(default_factory=set)
+    dropped: dict[bytes, Dropped] = field(default_factory=dict)
+    """By link."""
+    plans: list[PlanMade] = field(default_factory=list)
+    plan_at: dict[int | None, dict[bytes, int]] = field(default_factory=dict)
+    """The newest plan, by its window and its anchor."""
+    shows: dict[int, int] = field(default_factory=lambda: {NO_PLAN: NO_PLAN})
+    """For each plan: itself, or its nearest ancestor if it changes nothing that the model sees."""
     requested_under: dict[bytes, int] = field(default_factory=dict)
     """For each node that a request ended at, the `shows` of that request's plan."""
     written_under: dict[bytes, int] = field(default_factory=dict)
     """The same, for the request that each node answered."""
+    last_tips: dict[int, bytes] = field(default_factory=dict)
+    """For each plan that a request was sent under, where the last such request ended."""
     blocks_issued: int = 0
-    sliding: int = 0
-    """The weight of evidence that the caller keeps dropping the start of its history."""
-    meter: Meter = field(default_factory=Meter)
-    gauge: Gauge = field(default_factory=Gauge)
-    last_request: LastRequest | None = None
+    largest_window: int = 0
+    accounts: Accounts = field(default_factory=Accounts)
+    last_request: RequestSent | None = None
+    last_ticket: int = 0
     transitions: list[Json] = field(default_factory=list)
-    snapshot: Snapshot | None = None
+
+    def __post_init__(self) -> None:
+        self.log = SessionLog(self.database, self.name)
 
     def catch_up(self) -> None:
-        with in_bulk():
-            self._absorb(self.log.unread())
-        self.snapshot = Snapshot.decode(self.log.attachment)
+        for event in read_events(self.database, self.name, self.log):
+            self.absorb(event)
 
-    def commit(self, events: list[Event], snapshot: Snapshot | None = None) -> None:
+    def commit(self, new: list[Event]) -> None:
         """Store events atomically, then absorb them. Raises `Conflict` if another writer won."""
-        if events:
-            self.log.append(events, snapshot.encode() if snapshot else b"")
-            self._absorb(events)
-            self.snapshot = snapshot or self.snapshot
+        if new:
+            self.log.append([events.encode(event) for event in new])
+        for event in new:
+            self.absorb(event)
 
     def lineage(self, node: bytes) -> list[bytes]:
         """Return the nodes from the first message down to `node`."""
@@ -111,10 +88,7 @@ class Session:
         return nodes[::-1]
 
     def history(self) -> list[Json]:
-        return [*self.system, *(self.messages[node] for node in self.lineage(self.tip))]
-
-    def shows(self, plan: int) -> int:
-        return NO_PLAN if plan == NO_PLAN else self.plans[plan].shows
+        return [*self.system, *map(self.messages.__getitem__, self.lineage(self.tip))]
 
     def view_behind(self, parent: bytes, node: bytes) -> int:
         """Return the `shows` of the request that a message, stored yet or not, answered."""
@@ -124,15 +98,14 @@ class Session:
 
     def report(self) -> Json:
         transitions = [transition.copy() for transition in self.transitions]
-        return {"usage": self.meter.report(), "transitions": transitions, "status": self.status()}
+        return self.accounts.report() | {"transitions": transitions, "status": self.status()}
 
     def status(self) -> Json:
         """Name what is unfinished: by a crash, or because it is under way elsewhere."""
-        last = self.last_request
         pending = [
-            charge.purpose
-            for ticket, charge in self.meter.open.items()
-            if charge.purpose == "summary" or (last and ticket == last.ticket)
+            call.charge.purpose
+            for ticket, call in self.accounts.open.items()
+            if call.charge.purpose == "summary" or ticket == self.last_ticket
         ]
         unfinished = [t["outcome"] for t in self.transitions if not t["closed"]]
         return {
@@ -141,62 +114,57 @@ class Session:
             "pending_calls": pending,
         }
 
-    def _absorb(self, events: Iterable[Event]) -> None:
-        for event in events:
-            _HANDLERS[event[0]](self, *event[1:])
+    def absorb(self, event: Event) -> None:
+        accounts = self.accounts
+        match event:
+            case events.MessageStored():
+                if event.parent in self.requested_under:
+                    self.written_under[event.node] = self.view_behind(event.parent, event.node)
+                self.parents[event.node], self.messages[event.node] = event.parent, event.message
+            case events.TipMoved():
+                self.tip = event.node
+            case events.Reserved() if self.setup:
+                charge = Charge(event.purpose, event.usage, event.dollars)
+                accounts.reserve(self.setup.profile, charge)
+            case RequestSent():
+                accounts.send(event.sent, event.forecast)
+                self.last_request, self.last_ticket = event, accounts.issued
+                whole = event.forecast and event.forecast.sent_whole
+                self.requested_under[event.tip] = NO_PLAN if whole else self.shows[event.plan]
+                self.last_tips[event.plan] = event.tip
+            case events.Settled():
+                accounts.settle(event.ticket, event.usage, event.dollars, event.refused)
+            case PlanMade():
+                self._add_plan(event)
+            case Setup():
+                self.setup = event
+                self.largest_window = max(self.largest_window, event.profile.window)
+            case events.SystemChanged():
+                self.system = event.messages
+            case events.PreambleChanged():
+                self.preamble[event.part] = event.value
+            case events.Rewritten():
+                self.rewritten.add(event.node)
+            case Dropped():
+                self.dropped[event.link] = event
+            case events.Learned() if self.setup:
+                accounts.model(self.setup.profile).learn(event.lesson)
+            case events.SummarySkipped():
+                accounts.backoff.note("skipped")
+            case events.TransitionBegan(kind, cause, window):
+                began = {"kind": kind, "cause": cause, "window": window}
+                self.transitions.append(began | {"outcome": "started", "closed": False})
+            case events.TransitionEnded():
+                if self.transitions[event.index]["outcome"] == "started":
+                    accounts.backoff.note(event.outcome)
+                self.transitions[event.index].update(outcome=event.outcome, closed=event.closed)
 
-    def _on_setup(self, setup: Json) -> None:
-        self.setup = setup
-
-    def _on_system(self, messages: list[Json]) -> None:
-        self.system = messages
-
-    def _on_message(self, parent: bytes, node: bytes, message: Json) -> None:
-        if parent in self.requested_under:
-            self.written_under[node] = self.view_behind(parent, node)
-        self.parents[node], self.messages[node] = parent, message
-
-    def _on_sliding(self, weight: int) -> None:
-        self.sliding = weight
-
-    def _on_tip(self, node: bytes) -> None:
-        self.tip = node
-
-    def _on_plan(self, anchor: bytes, parent: int, depth: int, edits: list[list[Any]]) -> None:
-        self.plan_at[anchor] = len(self.plans)
-        unseen = all(edit[0] == "remember" for edit in edits)
-        shows = self.shows(parent) if unseen else len(self.plans)
-        self.plans.append(Plan(parent, depth, edits, shows))
-        for edit in edits:
-            if edit[0] == "replace" and (ref := edit[3][0]).startswith("b"):
-                self.blocks_issued = max(self.blocks_issued, int(ref[1:]))
-
-    def _on_reserve(self, purpose: Any, usage: list[int], dollars: float) -> None:
-        self.meter.reserve(Charge(purpose, Usage(*usage), dollars))
-
-    def _on_request(self, sent: list[Any], tip: bytes, *fields: Any) -> None:
-        if self.last_request and self.last_request.tip != tip:
-            self.gauge.refusals = 0
-        self.gauge.sent(Sent(*sent))
-        self.last_request = LastRequest(self.meter.issued, tip, *fields)
-        self.requested_under[tip] = self.shows(self.last_request.plan)
-
-    def _on_settle(self, ticket: int, usage: list[int] | None, dollars: float) -> None:
-        counted = Usage(*usage) if usage else None
-        self.meter.settle(ticket, counted, dollars)
-        if counted and self.last_request and self.last_request.ticket == ticket:
-            profile = self.setup["profile"]
-            self.gauge.answered(counted, profile["window"], profile["cache_seconds"])
-
-    def _on_refused(self, key: str, ceiling: list[int]) -> None:
-        self.gauge.refused(key, Ceiling(*ceiling))
-
-    def _on_transition(self, kind: str, cause: str, window: str) -> None:
-        started = {"outcome": "started", "closed": False}
-        self.transitions.append({"kind": kind, "cause": cause, "window": window, **started})
-
-    def _on_outcome(self, index: int, outcome: str, closed: bool) -> None:
-        self.transitions[index].update(outcome=outcome, closed=closed)
-
-
-_HANDLERS = {name[4:]: method for name, method in vars(Session).items() if name.startswith("_on_")}
+    def _add_plan(self, plan: PlanMade) -> None:
+        index = len(self.plans)
+        self.plans.append(plan)
+        self.plan_at.setdefault(plan.window, {})[plan.anchor] = index
+        unseen = all(isinstance(edit, Remember) for edit in plan.edits)
+        self.shows[index] = self.shows[plan.parent] if unseen else index
+        for edit in plan.edits:
+            if isinstance(edit, Replace) and edit.note.ref.startswith("b"):
+                self.blocks_issued = max(self.blocks_issued, int(edit.note.ref[1:]))

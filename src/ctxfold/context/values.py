@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from base64 import b64encode
 from collections.abc import Container, Mapping
 from hashlib import sha256
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from ctxfold.core import limits
@@ -12,6 +15,9 @@ from ctxfold.formats.base import Malformed
 from ctxfold.store.codec import pack
 
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
+_MARKS = frozenset({"cache_control", "prompt_cache_breakpoint"})
+_LABELS = frozenset({"id", "internal_chat_message_metadata_passthrough"})
+"""What frameworks and Codex write on a message for their own use."""
 _KEYS = _SCALARS - {bytes}
 
 
@@ -34,6 +40,10 @@ def plain(value: Any, depth: int = 0) -> Any:
         return plain(fields, depth + 1)
     if isinstance(value, str):
         return str.__str__(value)
+    if isinstance(value, bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, PathLike):  # Anthropic's SDK reads such a file and sends it in base64
+        return b64encode(Path(value).read_bytes()).decode()
     raise Malformed(f"it holds a {kind.__name__}, which is not a JSON value")
 
 
@@ -48,14 +58,14 @@ def clone(value: Any) -> Any:
     return [clone(child) for child in value] if type(value) is list else value
 
 
-def witness(value: Any, shared: Container[str] = ()) -> Any:
-    """Return something that equals `value` while nothing changes in it, outside `shared` fields."""
+def comparable(value: Any, shared: Container[str] = ()) -> Any:
+    """Return a copy that equals `value` until something in it changes, outside `shared` fields."""
     if type(value) in _SCALARS:
         return value
     if isinstance(value, dict):
-        return {key: child if key in shared else witness(child) for key, child in value.items()}
+        return {key: child if key in shared else comparable(child) for key, child in value.items()}
     if isinstance(value, list | tuple):
-        children = [witness(child) for child in value]
+        children = [comparable(child) for child in value]
         return children if isinstance(value, list) else tuple(children)
     return _Attributes(value) if getattr(value, "__dict__", None) else value
 
@@ -64,8 +74,8 @@ class _Attributes:
     __slots__ = ("_extra", "_fields")
 
     def __init__(self, value: Any) -> None:
-        self._fields = witness(vars(value))
-        self._extra = witness(getattr(value, "__pydantic_extra__", None))
+        self._fields = comparable(vars(value))
+        self._extra = comparable(getattr(value, "__pydantic_extra__", None))
 
     def __eq__(self, other: object) -> bool:
         return bool(
@@ -74,17 +84,21 @@ class _Attributes:
         )
 
 
-def node_hash(parent: bytes, message: Json) -> bytes:
-    """Name a message by its place and meaning. Cache marks and frameworks' ids are neither."""
-    meaning = pack(_canonical({key: value for key, value in message.items() if key != "id"}))
-    if len(meaning) > limits.MESSAGE_BYTES:
-        raise Malformed(f"it takes {len(meaning)} bytes; the limit is {limits.MESSAGE_BYTES}")
+def meaning(message: Json) -> bytes:
+    """Encode all that makes a message what it is. Cache marks and frameworks' ids are left out."""
+    encoded = pack(_canonical({key: value for key, value in message.items() if key not in _LABELS}))
+    if len(encoded) > limits.MESSAGE_BYTES:
+        raise Malformed(f"it takes {len(encoded)} bytes; the limit is {limits.MESSAGE_BYTES}")
+    return encoded
+
+
+def node_hash(parent: bytes, meaning: bytes) -> bytes:
     return sha256(parent + meaning).digest()[:16]
 
 
 def _canonical(value: Any) -> Any:
     if type(value) is list:
-        parts = [_canonical(child) for child in value]
+        parts = [_canonical(c) for c in value if type(c) is not dict or "cachePoint" not in c]
         # To place a cache mark, callers turn text into a list of one text block.
         if len(parts) == 1 and type(only := parts[0]) is dict and only.keys() == {"type", "text"}:
             return only["text"]
@@ -94,5 +108,5 @@ def _canonical(value: Any) -> Any:
     return {
         key: child if type(child) is str or key == "input" else _canonical(child)
         for key in sorted(value, key=str)
-        if (child := value[key]) is not None and key != "cache_control"
+        if (child := value[key]) is not None and key not in _MARKS
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 
@@ -16,9 +17,15 @@ class Conditions(NamedTuple):
     """The system prompt and the tool schemas."""
     own_overhead: int = 0
     """The part of `overhead` that is ctxfold's tools and guidance."""
+    max_bytes: int | None = None
+    """The provider's limit on the size of the whole request."""
+    max_images: int | None = None
     rewrite_cost: float = 9.0
     """The extra price of sending a token afresh, in multiples of reading it from the cache."""
     cache_expired: bool = False
+    """The end of the last request is no longer cached. Earlier parts of it may still be."""
+    readable: Callable[[int], int] = int
+    """Gives the tokens that the cache would serve, if so many of the prompt are unchanged."""
     refused: bool = False
     """The provider has just refused this request as too long."""
     can_summarize: bool = False

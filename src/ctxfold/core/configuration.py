@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import Field, fields, is_dataclass, replace
@@ -30,6 +31,15 @@ def read_settings(config: Mapping[str, Any] | Settings | None) -> Settings:
     if settings.nudge.min_ratio >= settings.nudge.max_ratio:
         raise invalid("nudge.min_ratio must be below nudge.max_ratio.")
     return settings
+
+
+def with_mode(settings: Settings) -> Settings:
+    """Apply CTXFOLD_MODE, by which an operator overrides the code."""
+    if not (mode := os.environ.get("CTXFOLD_MODE", "").strip().lower()):
+        return settings
+    if choice("CTXFOLD_MODE", mode, ("off", "shadow")) == "off":
+        return replace(settings, enabled=False)
+    return replace(settings, shadow=True)
 
 
 def with_project_file(settings: Settings, folder: Path) -> Settings:

@@ -23,12 +23,20 @@ class Compress:
     protect_user_messages: bool = True
     protect_tags: bool = True
     summarize_native_checkpoints: bool = True
-    protected_tools: tuple[str, ...] = ("subagent", "subagent_fork", "skill", "todo_write")
+    protected_tools: tuple[str, ...] = (
+        # Subagents' reports
+        *("subagent", "subagent_fork", "Agent", "Task", "task", "wait_agent"),
+        # Skills
+        *("skill", "Skill"),
+        # Plans and to-do lists, of which only the latest is kept
+        *("todo_write", "TodoWrite", "todowrite", "write_todos", "update_plan", "ExitPlanMode"),
+    )
     protected_sources: tuple[str, ...] = (
         "subagent-report",
         "subagent-settled",
         "tool-jobs",
         "skill-invocation",
+        "skill",
     )
 
 

@@ -35,6 +35,7 @@ class Engine:
     def __init__(self, strategy: Strategy, settings: Settings) -> None:
         self.strategy: Strategy = strategy if settings.enabled else "off"
         self.settings = settings
+        self.changes_requests = self.strategy != "off" and not settings.shadow
         self.protection = Protection(settings)
         tools = offered(self.strategy, settings)
         self.names = ToolNames(settings.tools, [tool.name for tool in tools])

@@ -13,7 +13,6 @@ from ctxfold.core.errors import ContextError
 from ctxfold.core.protection import Protection
 from ctxfold.core.settings import Settings
 from ctxfold.core.surface import Surface
-from ctxfold.engine.backoff import Backoff
 from ctxfold.engine.effects import Steps
 from ctxfold.engine.summaries import SMALLEST_BLOCK_TOKENS, Summariser, block_maker
 from ctxfold.engine.transitions import announce
@@ -38,7 +37,6 @@ class RoomMaker:
     ) -> None:
         self._settings, self._protection = settings, protection
         self._folder, self._mend = folder, mend
-        self._backoff = Backoff()
 
     def run(self, draft: Draft, conditions: Conditions, requested: bool) -> Steps[None]:
         before = draft.surface.tokens
@@ -86,7 +84,7 @@ class RoomMaker:
         end = surface.recent_start(max(settings.compress.retain_recent_steps, 1))
         clearing = Clearing(surface, conditions, self._protection, end)
         least = SMALLEST_BLOCK_TOKENS if requested else 2 * _WORTHWHILE * conditions.room
-        if clearing.tokens < least or not (requested or self._backoff.allows()):
+        if clearing.tokens < least:
             return False
         if not (yield announce("summary", sent, conditions, requested)):
             return False
@@ -106,9 +104,7 @@ class RoomMaker:
             if error.code == "cancelled" or error.code == "storage_failed":
                 raise
         if trial.surface.tokens >= surface.tokens:
-            self._backoff.failed()
             return False
-        self._backoff.succeeded()
         draft.adopt(trial)
         return True
 

@@ -9,7 +9,6 @@ from typing import Literal
 from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Append, Note, Remember
-from ctxfold.core.errors import ContextError
 from ctxfold.core.items import Call
 from ctxfold.core.protection import Protection
 from ctxfold.core.quoting import heading
@@ -17,7 +16,6 @@ from ctxfold.core.refs import span_ref
 from ctxfold.core.settings import Settings
 from ctxfold.core.surface import Surface
 from ctxfold.engine import notebook
-from ctxfold.engine.backoff import Backoff
 from ctxfold.engine.effects import Steps, Transition
 from ctxfold.engine.summaries import (
     SMALLEST_BLOCK_TOKENS,
@@ -69,7 +67,6 @@ class Transitions:
         self, kind: Literal["summary", "reset"], settings: Settings, protection: Protection
     ) -> None:
         self._kind, self._settings, self._protection = kind, settings, protection
-        self._backoff = Backoff()
 
     def run(self, draft: Draft, conditions: Conditions, requested: bool) -> Steps[None]:
         surface, limit = draft.surface, trigger(conditions, self._settings)
@@ -83,22 +80,12 @@ class Transitions:
         least = SMALLEST_BLOCK_TOKENS if self._kind == "summary" else 1
         if hopeless or clearing.tokens < least or not worthwhile:
             return
-        if not (requested or self._backoff.allows()):
-            if needed:
-                raise failure("the summariser failed just now, so it was not asked again yet")
-            return
         if not (yield announce(self._kind, surface, conditions, requested)):
             return
         if self._kind == "reset":
             clearing.apply(draft, _window_maker(draft, end), "reset")
-            return
-        try:
+        else:
             yield from self._summarise(draft, conditions, clearing, end)
-        except ContextError as error:
-            if error.code == "summary_failed":
-                self._backoff.failed()
-            raise
-        self._backoff.succeeded()
 
     def _clearing(
         self, surface: Surface, conditions: Conditions, limit: int

@@ -7,22 +7,22 @@ import zstandard
 from ctxfold.core.conditions import Conditions
 from ctxfold.core.quoting import MARK, fence
 from ctxfold.engine.recall import fits_a_page
-from ctxfold.hosts.dsh.conversation import Conversation
+from ctxfold.hosts.dsh.driver import Driver
 from ctxfold.hosts.dsh.logs import find_logs, read_log
 from ctxfold.hosts.dsh.messages import read_content
 
 
-def with_child_report(conversation: Conversation, page: str, conditions: Conditions) -> str:
+def with_child_report(driver: Driver, page: str, conditions: Conditions) -> str:
     """Return `page` whole, and after it the last reply of each child that it names."""
-    for path in find_logs(conversation.setup.home):
+    for path in find_logs(driver.setup.home):
         if (child := path.parent.name) not in page:
             continue
         try:
             header, *events = read_log(path)
         except (OSError, ValueError, zstandard.ZstdError) as error:
-            conversation.tell(f"the log of the subagent {child} cannot be read: {error}")
+            driver.tell(f"the log of the subagent {child} cannot be read: {error}")
             continue
-        if header.get("parentSession") != conversation.header["id"]:
+        if header.get("parentSession") != driver.header["id"]:
             continue
         replies = (
             e["data"]["message"] for e in reversed(events) if e["type"] == "assistant/message"

@@ -8,7 +8,7 @@ from ctxfold.core.items import Json
 from ctxfold.engine.commands import Commands
 from ctxfold.engine.engine import MANUAL
 from ctxfold.hosts.dsh import messages, totals
-from ctxfold.hosts.dsh.conversation import BUSY, Conversation, NotWritten
+from ctxfold.hosts.dsh.driver import BUSY, Driver, NotWritten
 from ctxfold.hosts.dsh.tasks import Job, Task
 from ctxfold.hosts.dsh.writes import record
 
@@ -30,8 +30,8 @@ _NEED_IDLE = ("sweep", "compress", "recompress", "window")
 
 
 class CommandRunner:
-    def __init__(self, conversation: Conversation) -> None:
-        self._conversation = conversation
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
         self._outcome: Json | None = None
         self._awaited = False
 
@@ -47,33 +47,33 @@ class CommandRunner:
 
     def in_turn(self, line: str) -> Job[list[Json]]:
         """Run a command that came as a turn's message. Returns what to send to the model."""
-        conversation, prompts = self._conversation, []
+        driver, prompts = self._driver, []
         try:
             text, commands = self._run(line)
-            yield from conversation.commit([planned.edit for planned in commands.draft.plan])
+            yield from driver.commit([planned.edit for planned in commands.draft.plan])
             outcome = {"kind": "success", "text": text}
             prompts = [messages.prompt_message(commands.prompt)] if commands.prompt else []
         except (Refused, NotWritten) as reason:
             outcome = _error(reason)
         self._outcome = outcome
         if not self._awaited:  # nobody holds a command's result, so it goes to the terminal and log
-            conversation.say(outcome["text"])
+            driver.say(outcome["text"])
             try:
-                yield from conversation.write(lambda: [record("output", **outcome)])
+                yield from driver.write(lambda: [record("output", **outcome)])
             except NotWritten as reason:
-                conversation.tell(f"nothing was written: {reason}")
+                driver.tell(f"nothing was written: {reason}")
         return prompts
 
     def _from_user(self, line: str, command_id: str) -> Job[Json]:
-        conversation, words = self._conversation, line.split()
+        driver, words = self._driver, line.split()
         changes = bool(words) and (words[0] in _NEED_IDLE or "--into-context" in words)
-        if changes and conversation.mirror.turn is not None:
+        if changes and driver.mirror.turn is not None:
             raise NotWritten(BUSY)
         text, commands = self._run(line)
         edits = [p.edit for p in commands.draft.plan if not _is_logged_by_host(p.edit)]
         if any(isinstance(edit, Mask) for edit in edits):
             return (yield from self._through_turn(line))
-        yield from conversation.commit(edits, command_id=command_id, idle=True)
+        yield from driver.commit(edits, command_id=command_id, idle=True)
         if commands.prompt:
             yield Task("followUp", {"message": messages.prompt_message(commands.prompt)})
         return {"kind": "success", "text": text}
@@ -88,13 +88,13 @@ class CommandRunner:
         return self._outcome or _error("the turn that it needed did not start")
 
     def _run(self, line: str) -> tuple[str, Commands]:
-        conversation, mirror = self._conversation, self._conversation.mirror
+        driver, mirror = self._driver, self._driver.mirror
         commands = Commands(
-            conversation.engine, mirror.surface, conversation.conditions(), restores_exactly=False
+            driver.engine, mirror.surface, driver.conditions(), restores_exactly=False
         )
         text = commands.run(line)
         if line.split()[:1] == ["stats"]:
-            text += "\n" + totals.describe(conversation)
+            text += "\n" + totals.describe(driver)
         elif line.split()[:1] == ["context"]:
             for outcome, count in mirror.brackets.outcomes.items():
                 if outcome != "committed":

@@ -23,11 +23,9 @@ RECORD = "plugin:ctxfold/"
 
 class Mirror:
     def __init__(self, setup: Setup) -> None:
-        self.surface, self.traffic, self.brackets = (
-            Surface(setup.engine_for({}).names),
-            Traffic(setup),
-            Brackets(),
-        )
+        engine = setup.engine_for({})
+        self.surface, self.traffic = Surface(engine.names), Traffic(setup, engine.own_overhead)
+        self.brackets = Brackets()
         self.seq = 0
         """How many events have been read."""
         self.revision = 0
@@ -159,9 +157,12 @@ class Mirror:
         elif kind == "memory":
             self.surface.apply(Remember(data["key"], data["text"], data["append"]))
         elif kind == "reserve":
-            traffic.meter.reserve(traffic.charge("summary", data["prompt"], data["output"]))
+            charge = traffic.charge("summary", data["prompt"], data["output"])
+            traffic.accounts.reserve(traffic.profile, charge)
         elif kind == "settle":
-            traffic.settle(traffic.meter.issued, Usage(*data["usage"]) if data["usage"] else None)
+            traffic.settle(Usage(*data["usage"]) if data["usage"] else None)
+        elif kind == "summary":
+            traffic.accounts.backoff.note(data["outcome"])
 
     def _boundary(self, event: Json) -> None:
         match event["type"]:

@@ -54,7 +54,7 @@ class Server:
             reply = self._advance(message["id"], getattr(hooks, method)(message["params"]), None)
         else:
             raise ContextError("invalid_input", f"the shim sent the unknown method {method!r}")
-        return reply | {"notices": hooks.conversation.take_notices()}
+        return reply | {"notices": hooks.driver.take_notices()}
 
     def _caught_up(self, message: Json) -> Hooks | None:
         """Return the session's conversation with the new events read, or None if it is lost."""
@@ -63,12 +63,12 @@ class Server:
         if message["from"] == 0:
             conversations[name] = Hooks(self._setup, message["header"])
         hooks = conversations.get(name)
-        if not hooks or hooks.conversation.mirror.seq != message["from"]:
+        if not hooks or hooks.driver.mirror.seq != message["from"]:
             return None
         conversations.move_to_end(name)
         if len(conversations) > _MOST_CONVERSATIONS and not self._jobs:
             conversations.popitem(last=False)
-        hooks.conversation.mirror.read(message["events"])
+        hooks.driver.mirror.read(message["events"])
         return hooks
 
     def _advance(self, key: int, job: Job[Any], outcome: Any) -> Json:

@@ -16,16 +16,16 @@ import zstandard
 from ctxfold.core.errors import ContextError
 from ctxfold.core.items import Json
 from ctxfold.engine.engine import Engine
-from ctxfold.hosts.dsh.conversation import Conversation
+from ctxfold.hosts.dsh.driver import Driver
 from ctxfold.hosts.dsh.logs import find_logs, read_log
 from ctxfold.hosts.dsh.mirror import Mirror
 
 _SECONDS_PER_COMMAND = 2.0  # other conversations wait while we count
 
 
-def describe(conversation: Conversation) -> str:
-    own = _figures(conversation.mirror, conversation.engine)
-    total, counted, left = _all_time(conversation)
+def describe(driver: Driver) -> str:
+    own = _figures(driver.mirror, driver.engine)
+    total, counted, left = _all_time(driver)
     later = f" {left} more logs are not counted yet; ask again." if left else ""
     return (
         f"This conversation: {_sentence(own)}\n"
@@ -43,21 +43,21 @@ def _sentence(figures: Counter[str]) -> str:
 
 
 def _figures(mirror: Mirror, engine: Engine) -> Counter[str]:
-    tokens, meter = engine.stats(mirror.surface)["tokens"], mirror.traffic.meter
+    tokens, accounts = engine.stats(mirror.surface)["tokens"], mirror.traffic.accounts
     managed = engine.names.recall in mirror.traffic.tool_names or tokens["saved_by_cause"]
     return Counter(
-        prompt=meter.billed.prompt_tokens,
-        cached=meter.billed.cache_read_tokens,
-        output=meter.billed.output_tokens,
-        requests=meter.billed.requests,
-        unreported=meter.estimated.requests,
+        prompt=accounts.billed.prompt_tokens,
+        cached=accounts.billed.cache_read_tokens,
+        output=accounts.billed.output_tokens,
+        requests=accounts.billed.requests,
+        unreported=accounts.estimated.requests,
         saved=tokens["net_saved"] if managed else 0,
         host=tokens["saved_by_host"],
     )
 
 
-def _all_time(conversation: Conversation) -> tuple[Counter[str], int, int]:
-    home = conversation.setup.home
+def _all_time(driver: Driver) -> tuple[Counter[str], int, int]:
+    home = driver.setup.home
     cache_file, deadline = home / "ctxfold-totals.json", time.monotonic() + _SECONDS_PER_COMMAND
     known: Json = {}
     with suppress(OSError, ValueError, TypeError):
@@ -68,22 +68,22 @@ def _all_time(conversation: Conversation) -> tuple[Counter[str], int, int]:
         with suppress(OSError, ValueError, zstandard.ZstdError, ContextError):
             key = f"{path.parent.name}:{path.stat().st_size}"
             if key in known or time.monotonic() < deadline:
-                fresh[key] = known[key] if key in known else _of_log(path, conversation)
+                fresh[key] = known[key] if key in known else _of_log(path, driver)
                 total.update(fresh[key])
     with suppress(OSError):
         cache_file.write_text(json.dumps(fresh), "utf-8")
     return total, len(fresh), len(logs) - len(fresh)
 
 
-def _of_log(path: Path, conversation: Conversation) -> Counter[str]:
+def _of_log(path: Path, driver: Driver) -> Counter[str]:
     """Count a log, less what a fork has inherited and its parent's log counts already."""
-    mirror, inherited = Mirror(conversation.setup), Counter[str]()
+    mirror, inherited = Mirror(driver.setup), Counter[str]()
     events = read_log(path)
     next(events, None)
     for event in events:
         mirror.read([event])
         if event["type"] == "session/end-seed" and event["data"].get("inherited"):
-            inherited = _figures(mirror, conversation.engine)
-    figures = _figures(mirror, conversation.engine)
+            inherited = _figures(mirror, driver.engine)
+    figures = _figures(mirror, driver.engine)
     figures.subtract(inherited)
     return figures

@@ -5,30 +5,35 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, field
 
+from ctxfold.core.cache import CacheMark
 from ctxfold.core.conditions import Conditions
 from ctxfold.core.items import Json
 from ctxfold.core.profile import Profile
 from ctxfold.core.surface import Surface
 from ctxfold.core.tokens import estimate
 from ctxfold.core.usage import Usage
-from ctxfold.engine.gauge import Gauge, Sent
-from ctxfold.engine.meter import Charge, Meter, Purpose
+from ctxfold.engine.accounts import Accounts, Charge, Purpose, Sent
+from ctxfold.engine.calibration import MOST_REFUSALS, Lesson, RefusedRequest
 from ctxfold.hosts.dsh.setup import Setup
-from ctxfold.providers import read_overflow
+from ctxfold.providers import read_refusal
 
+_OVERFLOWS = ("tokens", "bytes")
 _PAGE_LIMIT = 24_000  # the host cuts results at 50,000 UTF-16 units, and a character may take two
 
 
 @dataclass(slots=True)
 class Traffic:
     setup: Setup
+    own_overhead: int
     config: Json = field(default_factory=dict)
     profile: Profile = field(init=False)
     system_tokens: int = 0
     tool_tokens: int = 0
     tool_names: frozenset[str] = frozenset()
-    gauge: Gauge = field(default_factory=Gauge)
-    meter: Meter = field(default_factory=Meter)
+    accounts: Accounts = field(default_factory=Accounts)
+    refusals: int = 0
+    """Overflows since the last reply."""
+    _known_before: Lesson | None = None
 
     def __post_init__(self) -> None:
         self.profile = self.setup.profile("", None)
@@ -41,7 +46,7 @@ class Traffic:
 
     def conditions(self, now: float, incoming: int = 0) -> Conditions:
         overhead = self.system_tokens + self.tool_tokens
-        conditions = self.gauge.conditions(self.profile, overhead, self.max_output, now)
+        conditions = self.accounts.conditions(self.profile, overhead, self.max_output, now)
         # Hiding everything would not make room for a message that is too long by itself.
         incoming = incoming if incoming < conditions.room // 2 else 0
         window = conditions.room + overhead if self.setup.beside_native else conditions.window
@@ -63,26 +68,49 @@ class Traffic:
         self.profile = self.setup.profile(route["model"], route.get("contextWindow"))
 
     def answered(self, surface: Surface, time: float, usage: Usage | None) -> None:
-        self.settle(self._sent(surface, time), usage)
-        self.gauge.refusals = 0
-        if usage:
-            self.gauge.answered(usage, self.profile.window, self.profile.cache_seconds)
+        self._send(surface, time)
+        self.settle(usage)
+        self.refusals = 0
 
     def failed(self, surface: Surface, time: float, failure: Json) -> None:
-        self.settle(self._sent(surface, time), None)
-        if (overflow := read_overflow(failure)) and self.gauge.last:
-            key, window = self.gauge.key(self.profile, self.max_output), self.profile.window
-            tokens = self.gauge.last.tokens
-            self.gauge.refused(
-                key, self.gauge.ceiling_after_refusal(key, tokens, overflow.window or window)
-            )
+        sent, refusal = self._send(surface, time), read_refusal(failure)
+        self.accounts.settle(self.accounts.issued, None, 0.0, refused=bool(refusal))
+        if not refusal or refusal.kind not in _OVERFLOWS:
+            return
+        model = self.accounts.model(self.profile)
+        if not self.refusals or not self._known_before:
+            self._known_before = Lesson(model.ceiling, model.rules)
+        refused = RefusedRequest(time, sent.tokens, self.max_output, self.refusals)
+        lesson = model.lesson_of(self.profile, refusal, refused)
+        self.refusals = self.refusals + 1 if lesson else MOST_REFUSALS + 1
+        # A limit that no request can meet would only disable the conversation.
+        model.learn(lesson if lesson and self.may_recover else self._known_before)
+
+    @property
+    def may_recover(self) -> bool:
+        return 0 < self.refusals <= MOST_REFUSALS
 
     def charge(self, purpose: Purpose, tokens: int, output: int = 0) -> Charge:
-        return self.gauge.charge(self.profile, purpose, tokens, output)
+        return self.accounts.charge(self.profile, purpose, tokens, output)
 
-    def settle(self, ticket: int, usage: Usage | None) -> None:
-        self.meter.settle(ticket, usage, self.profile.dollars(usage) if usage else 0.0)
+    def settle(self, usage: Usage | None) -> None:
+        """Close the newest call. The host makes them one at a time."""
+        price = self.profile.dollars(usage) if usage else 0.0
+        self.accounts.settle(self.accounts.issued, usage, price)
 
-    def _sent(self, surface: Surface, time: float) -> int:
-        self.gauge.sent(sent := Sent.of(surface, self.system_tokens + self.tool_tokens, time))
-        return self.meter.reserve(self.charge("request", sent.tokens))
+    def _send(self, surface: Surface, time: float) -> Sent:
+        accounts, profile, overhead = (
+            self.accounts,
+            self.profile,
+            self.system_tokens + self.tool_tokens,
+        )
+        tokens, seconds = overhead + surface.tokens, profile.cache_seconds
+        sent = Sent(time, tokens, tokens - surface.size(surface.cached))
+        own = self.own_overhead if surface.names.recall in self.tool_names else 0
+        whole = overhead - own + surface.account.plain_tokens - surface.saved["host"]
+        # The host marks the end of each request, where the provider needs that.
+        marks = [CacheMark(tokens, seconds)]
+        forecast = accounts.forecast(profile, sent, marks, Sent(time, whole, whole), seconds)
+        accounts.reserve(profile, self.charge("request", tokens))
+        accounts.send(sent, forecast)
+        return sent

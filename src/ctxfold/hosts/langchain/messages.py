@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
-from ctxfold.context.requests import Positions
+from ctxfold.context.rendering import Positions
 from ctxfold.core.items import Json
 from ctxfold.core.usage import Usage
 from ctxfold.formats.langchain import LangChainMessages, is_reasoning

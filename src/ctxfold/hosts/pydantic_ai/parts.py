@@ -14,7 +14,7 @@ from typing import Any
 from pydantic_ai import messages as native
 from pydantic_core import to_jsonable_python
 
-from ctxfold.context.requests import Positions
+from ctxfold.context.rendering import Positions
 from ctxfold.core.items import Json
 from ctxfold.formats.base import is_openai_reasoning
 from ctxfold.formats.pydantic_ai import PydanticAIParts

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 from ctxfold.context import Context, Request, SummaryRequest
-from ctxfold.context.requests import Positions
+from ctxfold.context.rendering import Positions
 from ctxfold.core.errors import ContextError
 from ctxfold.core.profile import Profile
 from ctxfold.core.usage import Usage

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
@@ -12,7 +11,10 @@ from ctxfold.core.edits import Edit
 from ctxfold.core.errors import ContextError
 from ctxfold.core.items import Json
 from ctxfold.core.quoting import printable
-from ctxfold.engine.effects import Summary, SummaryCall
+from ctxfold.core.usage import Usage
+from ctxfold.engine.accounts import Charge
+from ctxfold.engine.attempt import Attempt
+from ctxfold.engine.effects import Summary, SummaryCall, Transition
 from ctxfold.hosts.dsh import messages
 from ctxfold.hosts.dsh.mirror import Mirror
 from ctxfold.hosts.dsh.setup import Setup
@@ -27,11 +29,14 @@ class NotWritten(Exception):
     """The log was left as it was. The message says why."""
 
 
-class Conversation:
+class Driver:
+    """One dsh session. It is the `Host` of the engine's attempts."""
+
     def __init__(self, setup: Setup, header: Json) -> None:
         self.setup, self.header, self.mirror = setup, header, Mirror(setup)
         self._notices: list[str] = []
         self._told: set[str] = set()
+        self._planned_at = 0
         try:
             self.engine = setup.engine_for(header)
         except ContextError as error:  # an agent can write that file, and must not disable us so
@@ -58,20 +63,16 @@ class Conversation:
 
     def plan(self, conditions: Conditions, start: Draft | None = None) -> Job[Draft]:
         """Run the engine's step, making the summary calls that it asks for."""
-        revision = self.mirror.revision
-        steps = self.engine.step((start or self.mirror).surface, conditions)
-        outcome: Any = None
-        while True:
-            try:
-                effect = steps.send(outcome)
-            except StopIteration as finished:
-                draft: Draft = finished.value
-                return draft
-            outcome = (
-                (yield from self._summary(effect)) if isinstance(effect, SummaryCall) else True
-            )
-            if self.mirror.revision != revision:
-                raise NotWritten("the conversation changed while the summary was being written")
+        traffic, self._planned_at = self.mirror.traffic, self.mirror.revision
+        attempt = Attempt(self.engine, traffic.accounts, traffic.profile, self)
+        try:
+            draft: Draft = yield from attempt.run((start or self.mirror).surface, conditions)
+        except ContextError as error:
+            if error.code != "cancelled":
+                yield from self._note_summary(attempt.outcome)
+            raise
+        yield from self._note_summary(attempt.outcome)
+        return draft
 
     def commit(
         self, edits: Sequence[Edit], *, command_id: str | None = None, idle: bool = False
@@ -101,16 +102,20 @@ class Conversation:
                 break
         raise NotWritten("the conversation changed in the meantime")
 
-    def _summary(self, call: SummaryCall) -> Job[Summary | Exception]:
-        mirror, traffic = self.mirror, self.mirror.traffic
-        try:
-            charge = traffic.charge("summary", call.prompt_tokens, call.max_output)
-            traffic.meter.require(self.engine.settings.budget, charge)
-        except ContextError as error:
-            return error
-        # Written first, so that no summary is paid for that the host would not let us keep.
+    def begin(self, transition: Transition) -> Job[bool]:
+        yield from ()  # the host's own events will show the transition, if it comes about
+        return True
+
+    def skip(self) -> Job[None]:
+        yield from self.write(lambda: [record("summary", outcome="skipped")])
+
+    def reserve(self, call: SummaryCall, charge: Charge) -> Job[int]:
         reserve = record("reserve", prompt=call.prompt_tokens, output=call.max_output)
         yield from self.write(lambda: [reserve])
+        return self.mirror.traffic.accounts.issued
+
+    def ask(self, call: SummaryCall) -> Job[Summary | Exception]:
+        mirror = self.mirror
         system = [mirror.system_seq] if call.units and mirror.system_seq is not None else []
         seqs = system + node_seqs(call.units, mirror.seqs)
         reply = yield Task(
@@ -119,7 +124,19 @@ class Conversation:
         usage, finish = messages.read_usage(reply.get("usage")), reply.get("finish") or {}
         if reply.get("aborted") or finish.get("kind") == "aborted":
             return ContextError("cancelled", "The turn was cancelled.")
-        yield from self.write(lambda: [record("settle", usage=usage)])
         if failure := finish.get("failure") or reply.get("error"):
             return RuntimeError(failure)
         return Summary(reply["text"], usage, finish.get("kind", "unknown"))
+
+    def settle(self, ticket: int, usage: Usage | None) -> Job[None]:
+        # Protocol 1 has four counts.
+        yield from self.write(lambda: [record("settle", usage=usage and usage[:4])])
+        if self.mirror.revision != self._planned_at:
+            raise NotWritten("the conversation changed while the summary was being written")
+
+    def _note_summary(self, outcome: str) -> Job[None]:
+        """Log what changes the summariser's backoff, so that it lasts through a restart."""
+        if outcome == "failed" or (
+            outcome == "committed" and self.mirror.traffic.accounts.backoff.failures
+        ):
+            yield from self.write(lambda: [record("summary", outcome=outcome)])

@@ -1,0 +1,286 @@
+"""Finds the history that a caller hands over in the session's tree, and moves a branch to it.
+
+Most histories extend the last one. One that differs from it starts a fork, with three exceptions,
+in each of which a fork would change the meaning of refs or store everything again at every step:
+
+- The caller keeps changing one message, such as a time stamp. It stays the same message.
+- The caller keeps dropping old messages. They stay on the branch, and are hidden.
+- The caller goes on from a request of ours. Our notes are turned back into what they stand for.
+
+The first rewrite at a place does start a fork, because a single edit may be meant to remove text.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import compress, count
+from operator import eq, not_
+from typing import Any
+
+from ctxfold.context import events
+from ctxfold.context.branch import Arrival, Branch
+from ctxfold.context.events import Event
+from ctxfold.context.rendering import Renderer
+from ctxfold.context.session import NO_PLAN
+from ctxfold.context.values import comparable, meaning, node_hash, plain
+from ctxfold.core.draft import Planned
+from ctxfold.core.edits import Edit, Mask, Note, Replace, Restore
+from ctxfold.core.errors import invalid
+from ctxfold.core.items import Item, Json, Unit
+from ctxfold.engine.placeholders import PLACEHOLDER_START
+from ctxfold.formats.base import Malformed
+
+_NEWEST = 3
+"""If so many of the newest messages come again, the conversation is still the same."""
+_STRETCH = 256
+
+
+class Match:
+    """Moves `branch` to `history`. Commit `events`, or else do not use the branch again."""
+
+    def __init__(self, branch: Branch, history: Sequence[Any], *, replaces: bool = False) -> None:
+        """With `replaces`, the history continues the branch in place of what it lacks of it."""
+        self.events: list[Event] = []
+        self.gaps: list[range] = []
+        """The stretches of the branch that the caller has dropped."""
+        self._branch, self._session, self._replaces = branch, branch.session, replaces
+        self._arrivals: dict[int, Arrival] = {}
+        self._changed: dict[int, bool] = {}
+        """Messages whose form has changed, and whether their meaning is still the same."""
+        self._skip = 0
+        system = self._leading_system(history)
+        self._skip, self._body = len(system), list(history[len(system) :] if system else history)
+        self.is_own_list = True
+        """False if messages have been put into `whole` that the caller did not give."""
+        while (followed := self._follow()) is None:
+            self.is_own_list, self._arrivals, self._changed = False, {}, {}
+        self.whole = [*history[: self._skip], *self._body] if system else self._body
+        self._take(system, *followed)
+
+    def hiding(self) -> list[Planned]:
+        """Return the edits that hide what the caller has dropped, and show what has come back."""
+        branch, surface, edits = self._branch, self._branch.surface.copy(), list[Edit]()
+        spans = [range(branch.number_of(g.start), branch.number_of(g.stop)) for g in self.gaps]
+
+        def is_dropped(unit: Unit) -> bool:
+            ends = [any(number in span for span in spans) for number in (unit.number, unit.last)]
+            return all(ends) if unit.note else any(ends)
+
+        def hides_too_much(unit: Unit) -> bool:
+            covers = list(unit.covers) if unit.note and unit.note.topic == "dropped" else []
+            return bool(covers) and not (is_dropped(covers[0]) and is_dropped(covers[-1]))
+
+        while stale := next(filter(hides_too_much, surface.units), None):
+            edits.append(Restore(stale.ref, "host"))
+            surface.apply(edits[-1])
+        for span in spans:
+            units = surface.units[surface.holder(span[0]) : surface.holder(span[-1]) + 1]
+            units = list(filter(is_dropped, units))
+            if any(unit.tokens for unit in units):
+                note = Note(f"n{surface.issued['n'] + 1}", "stub", "", topic="dropped")
+                edits.append(Replace(units[0].ref, units[-1].ref, note, "host"))
+                surface.apply(edits[-1])
+        return [Planned(edit, len(surface.transcript), None) for edit in edits]
+
+    def _leading_system(self, history: Sequence[Any]) -> list[Json]:
+        branch, system = self._branch, list[Json]()
+        for index, given in enumerate(history):
+            if index < len(branch.system) and branch.system[index] == given:
+                system.append(branch.system[index])
+                continue
+            if index == len(branch.system) and branch.copies and branch.copies[0] == given:
+                break
+            if not branch.format.is_system(message := self._read(given, index).message):
+                break
+            system.append(message)
+        return system
+
+    def _follow(self) -> tuple[int, list[bytes]] | None:
+        """Return how many messages still stand, and the nodes after them.
+
+        Return None if messages had to be put into the history, which must then be followed again.
+        """
+        branch, body, rewrites = self._branch, self._body, list[int]()
+        kept = min(len(body), len(branch.nodes))
+        for index in self._differences():
+            parent = branch.node_before(index)
+            if self._is_link(node_hash(parent, self._arrival(index).meaning), index):
+                return None
+            shift = len(branch.nodes) - index if self._replaces else self._shift(index)
+            is_habit = parent in self._session.rewritten and not rewrites
+            if shift and (self._replaces or self._is_same(index, index + shift)):
+                if self._replaces or is_habit or self.gaps:
+                    self._drop(index, index + shift)
+                    return None
+                rewrites.append(index)
+            elif shift is not None or (is_habit and self._is_same(index + 1, index + 1)):
+                if is_habit and self._may_revise(index):
+                    self._changed[index] = False
+                    continue
+                kept = min(kept, index)
+                rewrites.append(index)
+                continue
+            kept = min(kept, index)
+            break
+        if self._undo_request(kept):
+            return None
+        nodes = [branch.node_before(kept)]
+        for index in range(kept, len(body)):
+            nodes.append(node_hash(nodes[-1], self._arrival(index).meaning))
+            if self._is_link(nodes[-1], index):
+                return None
+        self.events += [events.Rewritten(nodes[index - kept]) for index in rewrites]
+        return kept, nodes[1:]
+
+    def _differences(self) -> Iterator[int]:
+        """Yield the index of each message that means something else than the one on the branch."""
+        copies, body = self._branch.copies, self._body
+        known = min(len(body), len(copies))
+        for start in range(0, known, _STRETCH):
+            ours, given = (
+                copies[start : min(start + _STRETCH, known)],
+                body[start : start + _STRETCH],
+            )
+            if ours != given[: len(ours)]:
+                for index in compress(count(start), map(not_, map(eq, ours, given))):
+                    if self._is_same(index, index):
+                        self._changed[index] = True
+                    else:
+                        yield index
+
+    def _shift(self, start: int) -> int | None:
+        """Return how far the branch's newest messages have moved up, if they come after `start`."""
+        total = len(self._branch.nodes)
+        newest = range(max(total - _NEWEST, start + 1), total)
+        for shift in range(newest.start - start + 1) if len(newest) > 1 else ():
+            if all(self._is_same(index - shift, index) for index in newest):
+                return shift
+        return None
+
+    def _is_same(self, given: int, stored: int) -> bool:
+        branch = self._branch
+        if given >= len(self._body) or stored >= len(branch.nodes):
+            return False
+        if branch.copies[stored] == self._body[given]:
+            return True
+        return self._arrival(given).meaning == meaning(branch.messages[stored])
+
+    def _may_revise(self, index: int) -> bool:
+        """Tell whether new text can take a message's place under the plans that were made."""
+        branch = self._branch
+        old, new = branch.format.read(branch.messages[index]), self._arrival(index).items
+        if list(map(_shape, old)) != list(map(_shape, new)):
+            return False
+        # A note that quotes the old words would go on showing them.
+        notes = [unit.note.text for unit in branch.surface.units if unit.note]
+        said = [item.text for item in old if item.role in ("user", "system") and item.text]
+        return not any(text in note for text in said for note in notes)
+
+    def _drop(self, start: int, stop: int) -> None:
+        branch = self._branch
+        link = node_hash(branch.node_before(start), self._arrival(start).meaning)
+        self.events.append(events.Dropped(link, branch.nodes[stop - 1], stop))
+        self._replaces = False
+        self._fill(start, stop)
+
+    def _is_link(self, node: bytes, index: int) -> bool:
+        """If the history is known to lack messages at this node, put them in."""
+        known, branch = self._session.dropped.get(node), self._branch
+        if not known or (self.gaps and index < self.gaps[-1].stop):
+            return False
+        if branch.nodes[known.depth - 1 : known.depth] != [known.last]:
+            branch.move_to(known.last)
+        self._fill(index, known.depth)
+        return True
+
+    def _fill(self, start: int, stop: int) -> None:
+        self._body[start:start] = self._branch.messages[start:stop]
+        self.gaps.append(range(start, stop))
+
+    def _undo_request(self, kept: int) -> bool:
+        """If the history holds text that we put into a request, put the originals in its place."""
+        session, branch, body = self._session, self._branch, self._body
+        is_fork = kept < len(branch.nodes)
+        texts = [
+            item.text
+            for index in range(kept, len(body))
+            for item in self._arrival(index).items
+            if (is_fork or item.role == "user") and PLACEHOLDER_START in item.text
+        ]
+        authors = (
+            index
+            for index in reversed(range(len(session.plans) if texts and self.is_own_list else 0))
+            if any(_wrote(edit, texts) for edit in session.plans[index].edits)
+        )
+        if (author := next(authors, NO_PLAN)) == NO_PLAN or not session.setup:
+            return False
+        plan = min((plan for plan in session.last_tips if plan >= author), default=author)
+        if (tip := session.last_tips.get(plan, session.plans[plan].anchor)) != branch.tip:
+            branch.move_to(tip)
+        whole = [*branch.system, *branch.messages]
+        sent = Renderer(branch, branch.show(plan), session.setup.profile).request(whole)[0]
+        places = [
+            place and place - len(branch.system) for place in sent.positions[len(branch.system) :]
+        ]
+        ours = [index for index, place in enumerate(places[: len(body)]) if place is None]
+        messages = sent.messages[len(branch.system) :]
+        if not ours or any(self._arrival(i).meaning != meaning(messages[i]) for i in ours):
+            raise invalid(
+                "The history holds notes that ctxfold wrote, but no longer matches the request "
+                "that they were in. Pass the original messages; context.history() has them."
+            )
+        # The last message of ours may stand for several, so go by the next that was sent as it is.
+        rest = ours[-1] + 1
+        originals = branch.messages[: next((p for p in places[rest:] if p is not None), None)]
+        for index, place in enumerate(places[:rest]):
+            if place is not None:
+                originals[place] = body[index]
+        self._body = originals + body[rest:]
+        return True
+
+    def _arrival(self, index: int) -> Arrival:
+        if index not in self._arrivals:
+            named = index + self._skip - sum(len(gap) for gap in self.gaps if gap.stop <= index)
+            self._arrivals[index] = self._read(self._body[index], named)
+        return self._arrivals[index]
+
+    def _read(self, given: Any, index: int) -> Arrival:
+        format = self._branch.format
+        try:
+            inner = format.unwrap(given)
+            message = plain(format.dump(given) if inner is None else inner)
+            if not isinstance(message, dict):
+                raise Malformed(f"it must be an object, not {type(given).__name__}")
+            encoded, items = meaning(message), format.read(message)
+        except (ValueError, OSError) as error:
+            raise invalid(
+                f"history[{index}] is not a valid {format.name} message: {error}."
+            ) from None
+        copy = message if message == given else comparable(given, format.unsent)
+        return Arrival(message, encoded, copy, items, inner is not None)
+
+    def _take(self, system: list[Json], kept: int, nodes: list[bytes]) -> None:
+        branch, session = self._branch, self._session
+        changed = [index for index in self._changed if index < kept]
+        for index in changed:
+            branch.put(index, self._arrival(index), same_meaning=self._changed[index])
+        arrived = range(kept, len(self._body))
+        branch.system = system
+        branch.replace_from(kept, nodes, [self._arrival(index) for index in arrived])
+        if system != session.system:
+            self.events.append(events.SystemChanged(system))
+        for index in (*changed, *arrived):
+            node, message = branch.nodes[index], branch.messages[index]
+            if session.messages.get(node) != message:
+                self.events.append(events.MessageStored(branch.node_before(index), node, message))
+
+
+def _shape(item: Item) -> object:
+    return item.role, item.call_id, [call.id for call in item.calls], item.maskable
+
+
+def _wrote(edit: Edit, texts: list[str]) -> bool:
+    if isinstance(edit, Mask):
+        return edit.text in texts
+    note: Note | None = getattr(edit, "note", None)
+    return bool(note and note.text and any(note.text in text for text in texts))

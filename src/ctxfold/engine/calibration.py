@@ -1,0 +1,182 @@
+"""What a conversation's requests have shown about one model.
+
+Our token estimate, the advertised limits and the assumed cache can each be wrong. Usage corrects
+the first, a refusal the second, and reported cache reads the third.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ctxfold.core.cache import PromptCache
+from ctxfold.core.profile import Profile, default_reserve
+from ctxfold.core.usage import Usage
+from ctxfold.providers import Refusal
+
+MOST_REFUSALS = 6
+"""How many refusals of one history we answer before we give up."""
+_MARGIN = 0.97
+_STEEPEST = 2.0  # a larger gap is more likely text that we were not shown than a dense tokenizer
+_LOWEST_TRUSTED = 0.6  # no tokenizer needs less than this share of our estimate
+_MOST_UNSEEN = 100_000  # tokens of tool schemas that a caller might not show us
+_CACHEABLE_TOKENS = 4_096  # no provider needs a longer prefix before it caches
+_MISSES_TO_DOUBT = 3
+_SMALLEST_WINDOW = 1_024
+_CEILING_SECONDS = 3_600
+_CEILING_REQUESTS = 200
+"""A ceiling ends after either. If the limit is still there, that costs one refused request."""
+_MOST_BYTES_PER_TOKEN = 8  # of text; a request with more consists mainly of media
+
+
+class Ceiling(NamedTuple):
+    """The limits that refusals have shown to be lower than the profile's. None means no lower."""
+
+    time: float
+    window: int | None = None
+    prompt: int | None = None
+    """In our estimate's tokens. It holds for a reply limit of `max_output` or more."""
+    max_output: int = 0
+    request_bytes: int | None = None
+    images: int | None = None
+    takes_marks: bool = True
+
+
+class Lesson(NamedTuple):
+    """All that a model's refusals have taught so far."""
+
+    ceiling: Ceiling | None
+    rules: dict[str, Any]
+    """Fields of `Profile` that turned out wrong, with their right values. These do not expire."""
+
+
+class RefusedRequest(NamedTuple):
+    time: float
+    tokens: int
+    max_output: int | None
+    earlier_refusals: int
+    request_bytes: int = 0
+    images: int = 0
+
+
+@dataclass(slots=True)
+class Calibration:
+    anchor: tuple[int, int] | None = None
+    """The last prompt whose size is known: our estimate, and the provider's count."""
+    truncated: tuple[int, int] | None = None
+    """The last prompt, if the provider counted far too little of it: both counts."""
+    ceiling: Ceiling | None = None
+    answers_under_ceiling: int = 0
+    rules: dict[str, Any] = field(default_factory=dict)
+    cache: PromptCache = field(default_factory=PromptCache)
+    unmanaged_cache: PromptCache = field(default_factory=PromptCache)
+    """What the cache would hold if every history had been sent whole."""
+    cache_misses: int = 0
+    """Requests in a row that read far less from the cache than they should have."""
+    cache_lasted: float = 0.0
+    """The longest pause after which the cache answered although it should have expired."""
+
+    @property
+    def cache_fails(self) -> bool:
+        return self.cache_misses >= _MISSES_TO_DOUBT
+
+    def count(self, estimate: int, usage: Usage, window: int) -> None:
+        """Take the provider's count of a prompt that we estimated."""
+        self.answers_under_ceiling += 1
+        counted, expected = usage.request_size, self.corrected(estimate)
+        if not counted or counted > min(window, 4 * estimate + _MOST_UNSEEN):
+            return
+        has_grown = self.anchor is not None and estimate >= self.anchor[0]
+        least = min(expected, estimate) * (0.7 if has_grown else 0.4)
+        if counted < least and estimate > 2 * _SMALLEST_WINDOW:
+            self.truncated = expected, counted
+        else:
+            self.anchor, self.truncated = (max(estimate, 1), counted), None
+
+    def compare_cache(self, expected: Usage, usage: Usage, pause: float) -> None:
+        """`expected` is in our estimate's tokens, so only shares of the prompt are compared."""
+        hoped, got = expected.cache_read / expected.prompt, usage.cache_read / usage.prompt
+        if got > hoped + 0.4 and pause < float("inf"):
+            self.cache_lasted = max(self.cache_lasted, pause)
+        if expected.cache_read >= _CACHEABLE_TOKENS:
+            self.cache_misses = self.cache_misses + 1 if got < hoped / 4 else 0
+
+    def corrected(self, tokens: int) -> int:
+        """Return what the provider would count for a prompt that we estimate at `tokens`."""
+        if not self.anchor:
+            return tokens
+        estimated, counted = self.anchor
+        grown = (tokens - estimated) * self._slope
+        return int(counted + grown if grown >= 0 else counted * tokens / estimated)
+
+    def estimate_of(self, counted: int) -> int:
+        """Return the estimate at which a prompt would count as `counted` tokens."""
+        if not self.anchor:
+            return counted
+        estimated, anchored = self.anchor
+        if counted < anchored:
+            return int(estimated * counted / anchored)
+        return int(min(estimated + (counted - anchored) / self._slope, counted / _LOWEST_TRUSTED))
+
+    def sizes(self, profile: Profile, max_output: int | None, now: float) -> tuple[int, int]:
+        """Return the window and the largest prompt, both in our estimate's tokens."""
+        window, reserve = profile.window, max_output or default_reserve(profile.window)
+        ceiling = self.ceiling_at(now)
+        if ceiling.window and ceiling.window < window:
+            window = ceiling.window
+            reserve = min(reserve, window // 2 if max_output else window // 8)
+        prompt, window = int(self.estimate_of(window - reserve) * _MARGIN), self.estimate_of(window)
+        if ceiling.prompt and ceiling.prompt < prompt and (max_output or 0) >= ceiling.max_output:
+            return min(window, ceiling.prompt + default_reserve(prompt)), ceiling.prompt
+        return window, prompt
+
+    def ceiling_at(self, now: float) -> Ceiling:
+        """Return the ceiling in force, which may limit nothing."""
+        ceiling = self.ceiling
+        holds = ceiling and now - ceiling.time < _CEILING_SECONDS
+        if ceiling and holds and self.answers_under_ceiling < _CEILING_REQUESTS:
+            return ceiling
+        return Ceiling(now)
+
+    def learn(self, lesson: Lesson) -> None:
+        (self.ceiling, self.rules), self.answers_under_ceiling = lesson, 0
+
+    def lesson_of(
+        self, profile: Profile, refusal: Refusal, request: RefusedRequest
+    ) -> Lesson | None:
+        """Return what a refusal teaches, or None if the prompt's size cannot explain it."""
+        ceiling, rules = self.ceiling_at(request.time)._replace(time=request.time), self.rules
+        share = 0.6 if request.earlier_refusals else 0.9
+        is_text = request.request_bytes < _MOST_BYTES_PER_TOKEN * request.tokens
+        if refusal.kind == "reasoning":
+            rules = rules | {"binds_reasoning": True}
+        elif refusal.kind == "roles":
+            rules = rules | {"alternates_roles": True, "system_messages": "first_only"}
+        elif refusal.kind == "marks":
+            ceiling = ceiling._replace(takes_marks=False)
+        elif refusal.kind == "images":
+            ceiling = ceiling._replace(images=_below(request.images, refusal.limit))
+        elif refusal.kind == "bytes" and not is_text:
+            ceiling = ceiling._replace(request_bytes=_below(request.request_bytes, refusal.limit))
+        else:
+            window = min(refusal.window or profile.window, ceiling.window or profile.window)
+            reply = refusal.completion or request.max_output or 0
+            if min(window - reply, refusal.prompt or request.tokens) < min(
+                _SMALLEST_WINDOW, window // 8
+            ):
+                return None
+            prompt = int(request.tokens * share)
+            if refusal.completion:
+                prompt = min(prompt, int(self.estimate_of(window - reply) * _MARGIN))
+            ceiling = ceiling._replace(
+                window=window, prompt=prompt, max_output=request.max_output or 0
+            )
+        return Lesson(ceiling, rules)
+
+    @property
+    def _slope(self) -> float:
+        return min(max(self.anchor[1] / self.anchor[0], 1.0), _STEEPEST) if self.anchor else 1.0
+
+
+def _below(refused: int, stated: int | None) -> int:
+    return max(stated if stated and stated < refused else refused * 2 // 3, 1)
