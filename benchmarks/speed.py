@@ -53,7 +53,7 @@ def in_new_processes(*programs, runs=7):
 def our_steps(batches, path, format="openai"):
     """Yield the time of each step."""
     history = []
-    with Context(path, model=MODEL, format=format) as context:
+    with Context(path, session="s", model=MODEL, format=format) as context:
         for batch in batches:
             history += batch
             yield cpu(lambda: context.prepare(history))
@@ -94,7 +94,7 @@ def reopenings(our_path, peer_path):
     """Imports and the price table are paid first, for both sides."""
     yield (
         f"import numpy\nfrom ctxfold import Context\nContext(':memory:', model={MODEL!r})",
-        f"c = Context({str(our_path)!r}, model={MODEL!r})\n"
+        f"c = Context({str(our_path)!r}, session='s', model={MODEL!r})\n"
         "c.prepare([*c.history(), {'role': 'user', 'content': f'Go on {time.time()}'}])",
     )
     yield (
@@ -113,7 +113,7 @@ def memory_share(history):
     own, sent = tracemalloc.get_traced_memory()[0], []
     with (
         tempfile.TemporaryDirectory() as folder,
-        Context(Path(folder, "s.db"), model=MODEL) as context,
+        Context(Path(folder, "s.db"), session="s", model=MODEL) as context,
     ):
         for batch in arrivals(copy, "openai"):
             sent += batch
@@ -173,7 +173,7 @@ def operations(history, folder):
     store, run = Path(folder, "s.db"), Path(folder, "run.json")
     list(our_steps(arrivals(history, "openai"), store))
     run.write_text(json.dumps(history))
-    with Context(store, model=MODEL) as context:
+    with Context(store, session="s", model=MODEL) as context:
         context.prepare(history)
         listing = context.run_tool("dcp_context", {})
         span = json.loads(listing[listing.rindex("{") :])
@@ -191,9 +191,9 @@ def operations(history, folder):
             yield f"/dcp {line}", cpu(lambda: context.command(line))
     commands = [
         ["list"],
-        ["stats", "default"],
+        ["stats", "s"],
         ["search", "decoder"],
-        ["export", "default"],
+        ["export", "s"],
     ]
     for name, *rest in commands:
         yield f"ctxfold sessions {name} (wall)", wall("sessions", name, store, *rest)

@@ -150,7 +150,7 @@ def test_the_loop_runs_past_the_window(client, strategy, streams, claimed_window
     def open_session():
         profile = Profile(window=claimed_window, binds_reasoning=client is Messages)
         options = {"format": client.format, "strategy": strategy, "summarize": summarise}
-        return Context(tmp_path / "agent.db", model=profile, **options)
+        return Context(tmp_path / "agent.db", session="s", model=profile, **options)
 
     rules = {"window": 6_000, "require_reasoning": True, "bind_thinking": True}
     with ScriptedModel(Script(), **rules) as server:

@@ -10,7 +10,7 @@ from ctxfold import Context, Profile
 class Agent:
     def __init__(self, strategy="dcp", window=200_000, store=":memory:", **config):
         self.context = Context(
-            store, model=Profile(window=window), strategy=strategy, config=config
+            store, session="s", model=Profile(window=window), strategy=strategy, config=config
         )
         self.history = []
         self.request = None

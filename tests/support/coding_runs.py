@@ -36,7 +36,9 @@ class Run:
     def __init__(self, store=":memory:", *, window=1_000_000, profile=None, **options):
         self.now = 0.0
         model = Profile(window=window, **(profile or PRICES))
-        self.open = lambda: Context(store, model=model, clock=lambda: self.now, **options)
+        self.open = lambda: Context(
+            store, session="run", model=model, clock=lambda: self.now, **options
+        )
         self.context = self.open()
         self.history = [{"role": "user", "content": "Mend the parcel router."}]
         self.requests = []
