@@ -124,7 +124,7 @@ class Calibration:
         ceiling = self.ceiling_at(now)
         if ceiling.window and ceiling.window < window:
             window = ceiling.window
-            reserve = min(reserve, window // 2 if max_output else window // 8)
+            reserve = min(reserve, window // 8)
         prompt, window = int(self.estimate_of(window - reserve) * _MARGIN), self.estimate_of(window)
         if ceiling.prompt and ceiling.prompt < prompt and (max_output or 0) >= ceiling.max_output:
             return min(window, ceiling.prompt + default_reserve(prompt)), ceiling.prompt
@@ -160,7 +160,7 @@ class Calibration:
             ceiling = ceiling._replace(request_bytes=_below(request.request_bytes, refusal.limit))
         else:
             window = min(refusal.window or profile.window, ceiling.window or profile.window)
-            reply = refusal.completion or request.max_output or 0
+            reply = refusal.completion or 0
             if min(window - reply, refusal.prompt or request.tokens) < min(
                 _SMALLEST_WINDOW, window // 8
             ):
