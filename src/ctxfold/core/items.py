@@ -21,6 +21,8 @@ Json = dict[str, Any]
 Role = Literal["system", "user", "host", "assistant", "result", "note"]
 """`host` is text that the agent's harness adds, such as a job's report. `note` is our own."""
 MediaKind = Literal["image", "document", "audio", "video"]
+HARNESS = "harness"
+"""The `source` of a result to which the harness has appended instructions that must be kept."""
 ANY_ID = "*"
 """Among an item's `mentions`: it stands for an item that we cannot see, which may be any."""
 
@@ -101,6 +103,10 @@ class Item:
     approval, a program."""
     closes: tuple[str, ...] = ()
     """The ids of such work that it ends."""
+    sources: tuple[str, ...] = ()
+    """The addresses of the search results in it."""
+    cites: tuple[str, ...] = ()
+    """Those that it cites. The provider refuses a citation whose search result is gone."""
     pending: bool = False
     """A call whose result may come steps later, or a result after which more will come."""
     may_follow: bool = False
@@ -155,6 +161,11 @@ class Item:
         """Code cannot follow a pointer, and what only code reads takes no room in the window."""
         self.text, self.enclosed = "", self.text
         self.maskable, self.opaque_tokens, self.tokens = False, 0, MESSAGE_TOKENS
+
+    def show_media_of(self, other: Item) -> None:
+        self.recalls, self.media = other.ref, tuple(media for media in other.media if media.part)
+        self.opaque_tokens += (tokens := sum(media.tokens for media in self.media))
+        self.tokens += tokens
 
     def masked(self, text: str | None) -> Item:
         """Return this item with other text and no media, or as it arrived for None."""

@@ -108,7 +108,8 @@ def _held(surface: Surface, start: int, end: int) -> Iterator[tuple[Unit, Tie]]:
     for unit in units:
         for item in unit.items:
             for tie in surface.ties.of(item.number):
-                if tie.is_open or tie.first < first or tie.last > last:
+                reaches_on = tie.last > last and surface.shown(tie.last)
+                if tie.is_open or tie.first < first or reaches_on:
                     yield unit, tie
 
 

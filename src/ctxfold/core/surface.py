@@ -7,21 +7,27 @@ Units stay in transcript order, so a message number finds its unit by bisection.
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, MutableSequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
 from ctxfold.core.edits import Append, Edit, Mask, Note, Remember, Replace, Restore
 from ctxfold.core.items import Item, Unit
 from ctxfold.core.pairing import Joiner
+from ctxfold.core.quoting import MARK
 from ctxfold.core.refs import parse_span
 from ctxfold.core.ties import Ties
 from ctxfold.core.tool_names import DEFAULT_NAMES, ToolNames
 
 Place = tuple[int, int, int]
 """A unit's `number`, `last` and `step`."""
+MEDIA_ATTACHED = MARK + " the media of {ref} are attached]"
+"""A line in a result of `recall`. The request then holds those media, whatever the host."""
+_MEDIA_ATTACHED = re.compile(re.escape(MEDIA_ATTACHED).replace(r"\{ref\}", r"m(\d{1,9})"))
 _NUMBER = attrgetter("number")
 
 
@@ -99,7 +105,10 @@ class Surface:
         for item in items:
             self.transcript.append(item)
             item.number = number = len(self.transcript)
-            if not joiner.attach(item):
+            joined = joiner.attach(item)
+            if item.answers and item.answers.name == self.names.recall:
+                self._bring_media(item)
+            if not joined:
                 joiner.finish()
                 if item.role == "assistant":
                     self._bill_request(item)
@@ -128,6 +137,18 @@ class Surface:
         self.cached = min(self.cached, start)
         if old:
             self._disturb(old[0].last if isinstance(edit, Mask) else old[0].number - 1)
+
+    def replay(self, edit: Edit) -> None:
+        """Make a stored edit, which may be older than the way that its messages are read today.
+
+        An upgrade can join two units into one. A stored note then covers more than it did, so a
+        later edit may name what is already hidden, and is fitted to what is left in view.
+        """
+        try:
+            self.apply(edit)
+        except LookupError:
+            if isinstance(edit, Replace):
+                self._replace_what_is_left(edit)
 
     def enter(self, note: Note, place: Place, covers: Iterable[Unit]) -> Unit:
         """Make a note known, without showing it."""
@@ -193,6 +214,11 @@ class Surface:
         after = bisect_left(self.disturbed, (number, 0))
         return after > 0 and number <= self.disturbed[after - 1][1]
 
+    def _bring_media(self, page: Item) -> None:
+        numbers = _MEDIA_ATTACHED.findall(page.text)
+        if numbers and 0 < int(numbers[-1]) < page.number and not page.media:
+            page.show_media_of(self.transcript[int(numbers[-1]) - 1])
+
     def _count(self, item: Item) -> None:
         self.tokens += item.tokens
         if not self.names.is_own_exchange(item):
@@ -202,6 +228,20 @@ class Surface:
             self.latest[f"tool:{item.answers.name}"] = item.number
         elif item.source:
             self.latest[f"source:{item.source}"] = item.number
+
+    def _replace_what_is_left(self, edit: Replace) -> None:
+        def nearest(ref: str, step: int) -> int:
+            with suppress(LookupError):
+                return self.position(ref)
+            return self.holder((self.notes.get(ref) or self.original(ref)).number) + step
+
+        start, last = nearest(edit.first, 1), nearest(edit.last, -1)
+        if start <= last:
+            self.apply(replace(edit, first=self.units[start].ref, last=self.units[last].ref))
+        else:  # its ref is still given out, and recalls the messages of the note that took them
+            taker = self.units[min(start - 1, last + 1)]
+            self.enter(edit.note, (taker.number, taker.last, self.steps), ())
+            self.hidden_by[edit.note.ref] = taker.ref
 
     def _outcome(self, edit: Replace | Mask | Append | Restore, old: list[Unit]) -> list[Unit]:
         if isinstance(edit, Mask):

@@ -88,6 +88,8 @@ class Ties:
                 self._open(call.id, item.number, call)
         elif item.answers and self._by_id and self.awaited(item.answers.id):
             self._close(item.answers.id, item.number)
+        if item.cites:
+            self._cite(item, transcript)
         if item.stays:
             self._keep(item, transcript)
 
@@ -101,6 +103,15 @@ class Ties:
                 del self._running[name]
             else:
                 self._join(self._by_id[name], item.number)
+
+    def _cite(self, item: Item, transcript: Sequence[Item]) -> None:
+        """Only the source joins the tie: a reply may leave without what it cites."""
+        wanted = set(item.cites).difference(item.sources)
+        for earlier in reversed(transcript[-LOOK_BACK:-1] if wanted else ()):
+            if not wanted.isdisjoint(earlier.sources):
+                wanted.difference_update(earlier.sources)
+                index = self._start(earlier.number, is_open=False)
+                self._ties[index] = self._ties[index]._replace(last=item.number)
 
     def _keep(self, item: Item, transcript: Sequence[Item]) -> None:
         kept = self._start(item.number, is_open=True)

@@ -10,8 +10,8 @@ from ctxfold.core.errors import Refused
 from ctxfold.core.items import Item, Unit
 from ctxfold.core.quoting import MARK, fence, one_line, quote, whole_text
 from ctxfold.core.refs import parse_span, span_ref
-from ctxfold.core.surface import Surface
-from ctxfold.core.tokens import prefix_length
+from ctxfold.core.surface import MEDIA_ATTACHED, Surface
+from ctxfold.core.tokens import IMAGE_TOKENS, prefix_length
 
 _SMALLEST_PAGE_TOKENS = 64
 _LARGEST_PAGE_TOKENS = 12_000
@@ -58,6 +58,24 @@ def recall(surface: Surface, ref: str) -> str:
     return whole_text(items[0]) if len(items) == 1 else quote(items)
 
 
+def about_media(surface: Surface, item: Item, conditions: Conditions) -> str:
+    """Return the line that brings a message's media back, or says why it cannot; or ""."""
+    # A host that keeps the media to itself tells us their size only.
+    if not (item.media or (item.opaque_tokens >= IMAGE_TOKENS and not item.enclosed)):
+        return ""
+    media = [media for media in item.media if media.part]
+    shown = surface.shown(item.number)
+    if shown and not shown.original and not shown.dropped:
+        return f"{MARK} {item.ref} is still above, with its parts that are not text]"
+    if not media:
+        return (
+            f"{MARK} {item.ref} also has parts that are not text; only the user can restore them]"
+        )
+    if sum(one.tokens for one in media) > conditions.room // 2:
+        return f"{MARK} {item.ref} also has media, which are too large for the room that is left]"
+    return MEDIA_ATTACHED.format(ref=item.ref)
+
+
 def page_length(text: str, conditions: Conditions) -> int:
     """Return how much of the start of `text` one tool result may hold."""
     tokens = min(max(conditions.room // 4, _SMALLEST_PAGE_TOKENS), _LARGEST_PAGE_TOKENS)
@@ -68,11 +86,12 @@ def fits_a_page(text: str, conditions: Conditions) -> bool:
     return page_length(text, conditions) == len(text)
 
 
-def page(text: str, offset: int, conditions: Conditions, again: str) -> str:
+def page(text: str, offset: int, conditions: Conditions, again: str, length: int = 0) -> str:
     """Return the page at `offset`. All but the last end in a line that gives the next offset."""
     if offset > len(text):
         raise Refused(f"offset {offset} is past the end, which is at {len(text)}")
-    end = offset + page_length(text[offset : offset + conditions.page_limit], conditions)
+    wanted = min(length or conditions.page_limit, conditions.page_limit)
+    end = offset + page_length(text[offset : offset + wanted], conditions)
     if end == len(text):
         return text[offset:]
     return (

@@ -12,7 +12,7 @@ from ctxfold.core.draft import Draft
 from ctxfold.core.errors import Refused
 from ctxfold.core.items import Json
 from ctxfold.core.protection import Protection
-from ctxfold.core.quoting import MARK, fence
+from ctxfold.core.quoting import fence
 from ctxfold.core.refs import parse_span
 from ctxfold.core.settings import Settings, Strategy
 from ctxfold.engine import listing, notebook, prompts, recall, search
@@ -67,17 +67,17 @@ class ToolRun:
                 + names.search_history
             )
         surface, ref = self.draft.surface, _text(arguments, "ref").strip()
-        whole, offset = recall.recall(surface, ref), _offset(arguments)
+        whole, offset = recall.recall(surface, ref), _count(arguments, "offset")
         # A page must fit beside the user's messages, or one of the two would have to be cut.
         conditions = self.conditions._replace(
             room=min(self.conditions.room, 2 * free_room(surface, self.conditions))
         )
-        text = recall.page(whole, offset, conditions, f"{names.recall} {ref}")
+        again, length = f"{names.recall} {ref}", _count(arguments, "length")
+        text = recall.page(whole, offset, conditions, again, length)
         items = recall.originals(surface, ref)
-        if len(items) == 1 and items[0].opaque_tokens and text == whole[offset:]:
-            text += (
-                f"\n{MARK} {ref} also has parts that are not text; only the user can restore them]"
-            )
+        if len(items) == 1 and text == whole[offset:]:  # the last page
+            remark = recall.about_media(surface, items[0], conditions)
+            return "\n".join(filter(None, (text, remark)))
         return text
 
     def search_history(self, arguments: Json) -> str:
@@ -104,7 +104,7 @@ class ToolRun:
             text = "\n".join(notebook.listing(surface)) or notebook.hint(surface)
         else:
             raise Refused("action must be write, append, read, list or search")
-        return recall.page(text, _offset(arguments), self.conditions, f"{action} again")
+        return recall.page(text, _count(arguments, "offset"), self.conditions, f"{action} again")
 
     def new_context(self, arguments: Json) -> str:
         request_window(self.draft)
@@ -148,8 +148,8 @@ def _text(arguments: Json, name: str, default: str | None = None) -> str:
     return value
 
 
-def _offset(arguments: Json) -> int:
-    value = str(arguments.get("offset") or 0).removesuffix(".0")
+def _count(arguments: Json, name: str) -> int:
+    value = str(arguments.get(name) or 0).removesuffix(".0")
     if not (value.isascii() and value.isdigit() and len(value) < 12):
-        raise Refused("offset must be a whole number from 0 up")
+        raise Refused(f"{name} must be a whole number from 0 up")
     return int(value)

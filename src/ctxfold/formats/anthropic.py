@@ -39,6 +39,7 @@ BOUNDARY = "fallback"
 class AnthropicMessages(BlockFormat):
     name = "anthropic"
     media_in_results = True
+    system_precedes_reply = True
 
     def read(self, message: Json) -> list[Item]:
         role, content = text_field(message, "role"), message.get("content")
@@ -56,7 +57,10 @@ class AnthropicMessages(BlockFormat):
             raise Malformed(f"a message of the role {role} cannot hold this tool block")
         if role == "assistant":
             return [self._read_reply(blocks, kinds)]
-        return self._read_input(blocks, "user" if role == "user" else "system")
+        items = self._read_input(blocks, "user" if role == "user" else "system")
+        if message.get("clear_at") == "next_user_message":  # the model sees it for one turn only
+            return [Item("system", "", enclosed=items[0].text)]
+        return items
 
     def result(self, call: Call, message: Json, text: str) -> Json:
         block = {"type": "tool_result", "tool_use_id": call.id, "content": text, "is_error": True}

@@ -37,6 +37,8 @@ class Format(ABC):
     """Whether a tool's result may hold any of the media that a user's message may."""
     alternates_roles = False
     """Whether the API itself, whatever the model, wants user and assistant to take turns."""
+    system_precedes_reply = False
+    """Whether a later system message must stand between a user's turn and the reply to it."""
 
     @abstractmethod
     def read(self, message: Json) -> list[Item]:
@@ -100,7 +102,7 @@ class Format(ABC):
     def turn(self, message: Json) -> str:
         """Return "user", "assistant" or "system", or "" for what takes no turn of its own."""
         role = message.get("role")
-        return "" if role == "tool" or message.get("tool_calls") else str(role or "")
+        return "" if role in ("tool", "function") or message.get("tool_calls") else str(role or "")
 
     def is_system(self, message: Json) -> bool:
         return message.get("role") in ("system", "developer")

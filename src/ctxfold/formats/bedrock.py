@@ -25,6 +25,7 @@ _LONGEST_NAME = 180
 class BedrockConverse(BlockFormat):
     name = "bedrock"
     alternates_roles = True
+    system_precedes_reply = True
 
     def read(self, message: Json) -> list[Item]:
         role, blocks = text_field(message, "role"), message.get("content")

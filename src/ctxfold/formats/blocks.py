@@ -8,6 +8,7 @@ from typing import Any
 
 from ctxfold.core.items import Item, Json, Role
 from ctxfold.formats.base import Format
+from ctxfold.formats.harness import attribute_reminders
 from ctxfold.formats.parts import Parts
 
 
@@ -78,11 +79,16 @@ class BlockFormat(Format):
     def _read_input(self, blocks: list[Json], role: Role) -> list[Item]:
         """Read a message that is not the assistant's."""
         items = [self._read_result(b, i) for i, b in enumerate(blocks) if self._is_result(b)]
-        if len(items) == len(blocks) and items:
-            return items
+        if len(items) < len(blocks) or not items:
+            items += self._read_rest(blocks, role, items)
+        for item in items:
+            attribute_reminders(item)
+        return items
+
+    def _read_rest(self, blocks: list[Json], role: Role, results: list[Item]) -> list[Item]:
         rest, parts = self._rest(blocks), self._parts(role)
-        if self.results_lead and items and rest and rest[0] < items[-1].part:
-            items[-1].repair = "came after other content and was moved before it"
+        if self.results_lead and results and rest and rest[0] < results[-1].part:
+            results[-1].repair = "came after other content and was moved before it"
         for index in rest:
             self._read_block(parts, blocks[index], f"{self.blocks_field}[{index}]")
-        return [*items, parts.item()] if rest or not items else items
+        return [parts.item()] if rest or not results else []

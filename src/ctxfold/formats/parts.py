@@ -70,6 +70,8 @@ class Parts:
     opens: dict[str, bool] = field(default_factory=dict)
     """For each piece of the provider's work, whether it starts in this item."""
     closes: list[str] = field(default_factory=list)
+    sources: list[str] = field(default_factory=list)
+    cites: list[str] = field(default_factory=list)
 
     def item(self, **fields: Any) -> Item:
         # A message of nothing but state is not something that the user said.
@@ -86,6 +88,8 @@ class Parts:
             mentions=tuple(self.mentions),
             opens=tuple(self.opens),
             closes=tuple(self.closes),
+            sources=tuple(self.sources),
+            cites=tuple(self.cites),
             **fields,
         )
 
@@ -105,6 +109,8 @@ class Parts:
         kind = part_type(part, where)
         if kind in TEXT_PARTS:
             self.texts.append(text_field(part, TEXT_PARTS[kind], where))
+            if isinstance(citations := part.get("citations"), list):
+                self.cites += filter(None, map(_address, citations))
         elif kind in ("tool_use", "tool_result"):
             raise Malformed(f'{where} is a {kind} block, which needs format="anthropic"')
         elif kind in MEDIA_PARTS or kind in QUOTED_PARTS:
@@ -187,6 +193,8 @@ class Parts:
 
     def _fields(self, value: Json) -> Iterator[str]:
         kind, source = value.get("type"), value.get("source")
+        if kind in ("web_search_result", "search_result"):
+            self.sources.append(_address(value))
         is_text = isinstance(source, dict) and source.get("type") in ("text", "content")
         is_text = is_text or value.get("source_type") == "text"
         if isinstance(kind, str) and kind in MEDIA_PARTS and not is_text:
@@ -241,6 +249,10 @@ def text_field(holder: Json, key: str, where: str = "") -> str:
 def _is_replaceable(part: Json) -> bool:
     kind = part.get("type") or "text"
     return kind in TEXT_PARTS or kind in MEDIA_PARTS or kind in QUOTED_PARTS
+
+
+def _address(value: Any) -> str:
+    return str(value.get("url") or value.get("source") or "") if isinstance(value, dict) else ""
 
 
 def _is_file(key: str, text: str) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 from ctxfold.core.items import ANY_ID, Call, Item, Json, Role
 from ctxfold.formats.base import Body, Format, message_list
+from ctxfold.formats.harness import attribute_by_label
 from ctxfold.formats.parts import (
     Malformed,
     Parts,
@@ -53,6 +54,7 @@ STATE_ITEMS: dict[str, Role] = {
     "mcp_list_tools": "system",
     "reasoning_deadline": "assistant",
 }
+_WITHIN_REPLIES = ("compaction", "mcp_list_tools")
 _SPEAKERS: dict[str, Role] = {"user": "user", "system": "system", "developer": "system"}
 _ENVELOPE = ("type", "id", "call_id", "status", "execution", "caller", "agent")
 
@@ -63,10 +65,10 @@ class OpenAIResponses(Format):
     media_in_results = True
 
     def read(self, message: Json) -> list[Item]:
-        item = self._read(message, _kind(message))
+        item = self._read(message, kind := _kind(message))
         if isinstance(native_id := message.get("id"), str):
             item.native_id = native_id
-        item.continues = item.role == "assistant"
+        item.continues = item.role == "assistant" or kind in _WITHIN_REPLIES
         return [item]
 
     def patch(self, message: Json, items: Sequence[Item]) -> Json:
@@ -178,7 +180,9 @@ def _message(message: Json) -> Item:
         raise Malformed(f"role must be system, developer, user or assistant, not {role!r}")
     if message.get("content") is None:
         raise Malformed("content is missing")
-    return read_item(_SPEAKERS.get(role, "assistant"), message["content"])
+    item = read_item(_SPEAKERS.get(role, "assistant"), message["content"])
+    attribute_by_label(item, message)
+    return item
 
 
 def _agent_message(message: Json) -> Item:
