@@ -1,5 +1,6 @@
 """Writes and reads each provider's messages. It shares no code with the formats under test."""
 
+import base64
 import json
 from dataclasses import dataclass, field
 
@@ -130,7 +131,7 @@ class Responses(Dialect):
     name = "responses"
 
     def content(self, text, image):
-        picture = {"type": "input_image", "image_url": IMAGE_URL}
+        picture = {"type": "input_image", "image_url": IMAGE_URL, "detail": "auto"}
         return [{"type": "input_text", "text": text}, picture] if image else text
 
     def reply(self, text="", calls=(), thinking="", signature="sig"):
@@ -164,7 +165,80 @@ class Responses(Dialect):
         return [Said(message["role"], text_of(message["content"]))]
 
 
+class Gemini(Dialect):
+    name = "gemini"
+
+    def user(self, text, image=False):
+        return {"role": "user", "parts": [{"text": text}, *self.pictures(image)]}
+
+    def pictures(self, image):
+        return [{"inline_data": {"mime_type": "image/png", "data": PIXEL}}] * image
+
+    def reply(self, text="", calls=(), thinking="", signature="c2ln"):
+        parts = [{"text": thinking, "thought": True}] * bool(thinking)
+        parts += [{"text": text}] * bool(text)
+        for i, n, a in calls:
+            call = {"function_call": {"id": i, "name": n, "args": a}}
+            parts.append(call | {"thought_signature": signature})
+        return [{"role": "model", "parts": parts}]
+
+    def results(self, outputs, image=False, then=""):
+        files = {"parts": self.pictures(image)} if image else {}
+        parts = [
+            {"function_response": {"id": i, "name": "read", "response": {"output": text}, **files}}
+            for i, text in outputs
+        ]
+        parts += [{"text": then}] * bool(then)
+        return [{"role": "user", "parts": parts}] if parts else []
+
+    def read_one(self, message):
+        parts = message["parts"]
+        answers = [part["function_response"] for part in parts if "function_response" in part]
+        found = [Said("result", *a["response"].values(), answers=a["id"]) for a in answers]
+        if len(found) < len(parts):
+            uses = [part["function_call"] for part in parts if "function_call" in part]
+            calls = [(use["id"], use["name"], json.dumps(use["args"])) for use in uses]
+            text = text_of([part for part in parts if not part.get("thought")])
+            found.append(Said("assistant" if message["role"] == "model" else "user", text, calls))
+        return found
+
+
+class Converse(Dialect):
+    name = "bedrock"
+
+    def content(self, text, image):
+        picture = {"image": {"format": "png", "source": {"bytes": base64.b64decode(PIXEL)}}}
+        return [{"text": text}, *[picture] * image]
+
+    def reply(self, text="", calls=(), thinking="", signature="sig"):
+        thought = {"reasoningText": {"text": thinking, "signature": signature}}
+        blocks = [{"reasoningContent": thought}] * bool(thinking) + [{"text": text}] * bool(text)
+        blocks += [{"toolUse": {"toolUseId": i, "name": n, "input": a}} for i, n, a in calls]
+        return [{"role": "assistant", "content": blocks}]
+
+    def results(self, outputs, image=False, then=""):
+        blocks = [
+            {"toolResult": {"toolUseId": i, "content": self.content(text, image)}}
+            for i, text in outputs
+        ]
+        blocks += [{"text": then}] * bool(then)
+        return [{"role": "user", "content": blocks}] if blocks else []
+
+    def read_one(self, message):
+        blocks = message["content"]
+        answers = [block["toolResult"] for block in blocks if "toolResult" in block]
+        found = [Said("result", text_of(a["content"]), answers=a["toolUseId"]) for a in answers]
+        if len(found) < len(blocks):
+            uses = [block["toolUse"] for block in blocks if "toolUse" in block]
+            calls = [(use["toolUseId"], use["name"], json.dumps(use["input"])) for use in uses]
+            thinks = "reasoningContent" in blocks[0]
+            found.append(Said(message["role"], text_of(blocks), calls, thinks=thinks))
+        return found
+
+
 DIALECTS = {dialect.name: dialect for dialect in (Chat(), Messages(), Responses())}
+"""Those in which a system prompt is a message, and a note is always a message of its own."""
+ALL_DIALECTS = DIALECTS | {dialect.name: dialect for dialect in (Gemini(), Converse())}
 CHAT = DIALECTS["openai"]
 
 

@@ -15,6 +15,7 @@ from typing import Any
 from ctxfold.core.items import Call, Item, Json, Role
 from ctxfold.formats.base import Body
 from ctxfold.formats.blocks import BlockFormat
+from ctxfold.formats.media import Rates
 from ctxfold.formats.parts import Malformed, Parts, json_text, require_object, text_field
 
 MEDIA_FIELDS = ("inline_data", "file_data")
@@ -29,7 +30,8 @@ QUALIFIERS = frozenset(
     | {"video_metadata"}
 )
 """Fields that say something about a part's content, and go wherever that goes."""
-_PAGE_TOKENS = 560
+_RATES = Rates(page=560, smallest_image=1_120, largest_image=1_120)
+"""Gemini 3 at its default resolution."""
 
 
 class GeminiContents(BlockFormat):
@@ -109,7 +111,7 @@ class GeminiContents(BlockFormat):
         return "assistant" if message.get("role") == "model" else "user"
 
     def _parts(self, role: Role) -> Parts:
-        return Parts(role, _PAGE_TOKENS)
+        return Parts(role, _RATES)
 
     def _is_result(self, block: Json) -> bool:
         return bool(block.get("function_response") or block.get("functionResponse"))

@@ -10,14 +10,12 @@ import binascii
 import io
 import math
 from contextlib import suppress
+from typing import NamedTuple
 
 from ctxfold.core.items import Json, Media, MediaKind
 from ctxfold.core.tokens import IMAGE_TOKENS
 
-PAGE_TOKENS = 2_300
-"""Claude and GPT read a PDF's page twice, as text and as a picture."""
 _PIXELS_PER_TOKEN = 750
-_SMALLEST_IMAGE_TOKENS = 258
 _TOKENS_PER_SECOND = {"audio": 32, "video": 300}
 _IMAGE_HEADER_BYTES = 96 * 1024
 # Guesses for a file that cannot be read, or that the provider fetches by itself.
@@ -30,11 +28,21 @@ Payload = str | bytes
 """A file in base64, or as it is. It is empty if the message only says where the file is."""
 
 
-def measure(kind: MediaKind, payload: Payload, part: Json, page_tokens: int = PAGE_TOKENS) -> Media:
+class Rates(NamedTuple):
+    """What an API's models charge, in tokens."""
+
+    page: int = 2_300
+    """Claude and GPT read a PDF's page twice, as text and as a picture."""
+    smallest_image: int = 258
+    largest_image: int = IMAGE_TOKENS
+
+
+def measure(kind: MediaKind, payload: Payload, part: Json, rates: Rates) -> Media:
     if kind == "image":
-        tokens = _image_tokens(decode(payload[:_IMAGE_HEADER_BYTES]))
+        by_pixels = _image_tokens(decode(payload[:_IMAGE_HEADER_BYTES]))
+        tokens = min(max(by_pixels, rates.smallest_image), rates.largest_image)
     elif kind == "document":
-        tokens = _pages(decode(payload)) * page_tokens
+        tokens = _pages(decode(payload)) * rates.page
     else:
         tokens = math.ceil(_seconds(kind, decode(payload)) * _TOKENS_PER_SECOND[kind])
     size = len(payload) if isinstance(payload, str) else math.ceil(len(payload) / 3) * 4
@@ -62,8 +70,7 @@ def _image_tokens(header: bytes) -> int:
     with suppress(Exception):
         width, height = imagesize.get(io.BytesIO(header))
         if width > 0 and height > 0:
-            tokens = math.ceil(width * height / _PIXELS_PER_TOKEN)
-            return min(max(tokens, _SMALLEST_IMAGE_TOKENS), IMAGE_TOKENS)
+            return math.ceil(width * height / _PIXELS_PER_TOKEN)
     return IMAGE_TOKENS
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from ctxfold.core.items import Item, Json, Media, MediaKind, Role
 from ctxfold.core.tokens import estimate
-from ctxfold.formats.media import PAGE_TOKENS, Payload, decode, measure
+from ctxfold.formats.media import Payload, Rates, decode, measure
 
 MARKS = ("cache_control", "prompt_cache_breakpoint")
 TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
@@ -45,6 +45,7 @@ _ID_KEY = re.compile(r"(?:^|_)ids?$|Ids?$")
 _SEALED_CHARS_PER_TOKEN = 4
 _SIGNATURE_CHARS_PER_TOKEN = 6
 _BARE_SIGNATURE_CHARS = 400
+_USUAL_RATES = Rates()
 
 json_text = json.JSONEncoder(ensure_ascii=False, default=repr).encode
 
@@ -58,7 +59,7 @@ class Parts:
     """Collects what the parts of one item hold."""
 
     role: Role
-    page_tokens: int = PAGE_TOKENS
+    rates: Rates = _USUAL_RATES
     texts: list[str] = field(default_factory=list)
     thoughts: list[str] = field(default_factory=list)
     enclosed: list[str] = field(default_factory=list)
@@ -153,7 +154,7 @@ class Parts:
             if media_type.startswith(other):
                 kind = other
         part = {key: value for key, value in part.items() if key not in MARKS}
-        self.media.append(media := measure(kind, payload, part, self.page_tokens))
+        self.media.append(media := measure(kind, payload, part, self.rates))
         self.opaque_tokens += media.tokens
 
     def think(self, thought: str, signature: Any = None) -> None:
