@@ -111,7 +111,15 @@ def test_a_compaction_trigger_stays_last():
     assert run.send(*history, typed("compaction_trigger"))[-1] == typed("compaction_trigger")
 
 
-CALLS = ["custom", "computer", "shell", "local shell", "patch", "client video", "client tool search"]
+CALLS = [
+    "custom",
+    "computer",
+    "shell",
+    "local shell",
+    "patch",
+    "client video",
+    "client tool search",
+]
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -111,7 +111,9 @@ def _anthropic():
     stays_in_part = {
         "system": system(text()),
         "turn-scoped": system(text(), clear_at="next_user_message"),
-        "tool changes": system(typed("tool_addition", tool=named), typed("tool_removal", tool=named)),
+        "tool changes": system(
+            typed("tool_addition", tool=named), typed("tool_removal", tool=named)
+        ),
         "attachments": [assistant(text()), user(text(), image, plain)],
         "citation": [
             *server("web_search", [hit]),
@@ -183,7 +185,10 @@ def _responses():
         "file search": hosted("file_search_call", queries=[fact()], results=[{"text": fact()}]),
         "web search": hosted("web_search_call", action=typed("search", query=fact())),
         "interpreter": hosted(
-            "code_interpreter_call", code=fact(), container_id="k", outputs=[typed("logs", logs=fact())]
+            "code_interpreter_call",
+            code=fact(),
+            container_id="k",
+            outputs=[typed("logs", logs=fact())],
         ),
         "drawing": hosted("image_generation_call", result=PIXEL, revised_prompt=fact()),
         "mcp": hosted("mcp_call", output=fact(), **mcp),
@@ -318,7 +323,9 @@ def _converse():
     served = {"toolUseId": "s", "name": "search", "input": {"q": fact()}, "type": "server_tool_use"}
     change = {"tool": {"name": "t"}}
     folds = {
-        "thinking": step({"reasoningContent": {"reasoningText": {"text": fact(), "signature": "s"}}}),
+        "thinking": step(
+            {"reasoningContent": {"reasoningText": {"text": fact(), "signature": "s"}}}
+        ),
         "media": step(holding=[*files, hit, {"json": {"row": fact()}}]),
         "citations": step({"citationsContent": cited}),
         "server tool": step(
