@@ -181,7 +181,7 @@ class Renderer:
         return not any(other.continues and other.role == "system" for other in following)
 
     def _is_stale(self, signed: Item) -> bool:
-        """Tell whether the provider would refuse reasoning, because what precedes it has changed."""
+        """Tell whether the provider would refuse reasoning whose prefix has changed."""
         return signed.number <= self._refused_reasoning or (
             self._profile.binds_reasoning
             and (
