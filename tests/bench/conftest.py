@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 from contextlib import ExitStack
 
@@ -27,7 +28,7 @@ class Bench:
 
     def run(self, arguments="", *, out="out", model="--model scripted", status=0):
         """Run small tasks, and return the report."""
-        small = "" if "--pawbench" in arguments else "--seeds 1 --noise 4"
+        small = "" if re.search("--pawbench|--task", arguments) else "--seeds 1 --noise 4"
         self.last = self(f"run {model} --out {out} {small} {arguments}", status)
         return self.report(out)
 

@@ -42,12 +42,44 @@ def test_pressure_cuts_without_being_forced_and_overflows_the_unmanaged_arm(benc
     assert all(trial["cuts"] >= 2 for trial in report["trials"] if trial["arm"] != "off")
 
 
-def test_inspects_own_strategies_run_as_baselines_and_pay_for_their_summaries(bench):
-    report = bench.run("--arms inspect-summary,inspect-trim,inspect-edit --families recall")
+def test_every_rival_makes_the_forced_cut_and_pays_for_its_summaries(bench):
+    arms = "inspect-summary,inspect-trim,inspect-edit,langchain-summary,langchain-edit"
+    report = bench.run(f"--arms {arms} --families recall")
 
-    summary = report["trials"][0]
-    assert (summary["score"], summary["requests"], summary["side_requests"]) == (1, 4, 1)
-    assert "No request was ever cut under inspect-edit" in bench.last.stdout
+    assert [(t["causes"], t["cuts"], t["side_requests"], t["score"]) for t in report["trials"]] == [
+        ({"summary": 1}, 1, 1, 1),
+        ({"trim": 1}, 1, 0, 0),
+        ({"clear": 1}, 1, 0, 0),
+        ({"summary": 1}, 1, 1, 1),
+        ({"clear": 1}, 1, 0, 0),
+    ]
+
+
+def test_an_arm_carries_settings_and_is_not_ranked_if_it_never_acted(bench):
+    idle = "inspect-edit:keep_tool_uses=3"
+    report = bench.run(f"--arms off,{idle},reset:tools.prefix=my_ --families recall")
+
+    assert report["never_acted"] == [idle]
+    assert [(c["arm"], c["against"]) for c in report["comparisons"]] == [
+        ("off", "reset:tools.prefix=my_")
+    ]
+    assert bench.last.stdout.split("\n\n")[1].startswith(f"> The arm {idle} never acted")
+    assert report["trials"][2]["score"] == 0, "the scripted model knows no my_search_history"
+
+
+def test_every_arm_is_sent_with_the_marks_that_claudes_cache_needs(bench, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", bench.key)
+    server, _ = bench.serve(respond)
+    model = f"--model anthropic/claude-sonnet-5-5 --base-url {server.base_url}"
+    pages = "--families recall --cut-by pressure --noise 30 --window 100000 --trigger 9000"
+
+    report = bench.run(
+        f"--arms off,auto,langchain-edit {pages} --requests 30 --tokens 999999", model=model
+    )
+
+    assert all("cache_control" in str(request.body) for request in server.requests)
+    assert min(by_arm(report, "cache_share").values()) > 0.6
+    assert by_arm(report, "cache_share")["off"] > 0.8
 
 
 def test_the_summary_is_written_before_the_question_and_replaces_the_page(bench):

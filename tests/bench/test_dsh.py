@@ -1,9 +1,11 @@
 import pytest
 
 from ctxfold.bench.generated.reader import respond
+from ctxfold.hosts.dsh.logs import read_log
 from ctxfold.scripted import HttpError, Reply
 
 pytest.importorskip("deepseek_harness")
+pytestmark = pytest.mark.slow
 
 
 def test_the_arms_are_cut_at_the_same_point_in_the_real_host(bench):
@@ -20,7 +22,23 @@ def test_the_arms_are_cut_at_the_same_point_in_the_real_host(bench):
     assert summaries
     assert not any("Question:" in request.text for request in summaries)
     assert ["observe"] in [request.tool_names for request in server.requests]
+    assert [list(trial["causes"]) for trial in report["trials"][:2]] == [["summary"], ["reset"]]
+    for trial in report["trials"]:
+        (log,) = (bench.folder / "out/sessions" / trial["id"]).iterdir()
+        assert "FACT the release id" in str(list(read_log(log)))
     bench("audit out")
+
+
+def test_the_hosts_own_compaction_is_an_arm(bench):
+    server, model = bench.serve(respond)
+    pressure = "--families recall --cut-by pressure --window 8000 --noise 30"
+
+    (trial,) = bench.run(f"--arms dsh-native {pressure}", model=model)["trials"]
+
+    assert trial["score"] == 1
+    assert trial["causes"]["summary"] == trial["side_requests"] > 0
+    assert any("compaction engine" in request.last_text for request in server.requests)
+    assert not any("recall" in request.tool_names for request in server.requests)
 
 
 def test_the_host_neither_compacts_nor_trims_nor_retries_by_itself(bench):

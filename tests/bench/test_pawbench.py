@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from ctxfold.bench.pawbench.checkout import load, select
-from ctxfold.bench.pawbench.workspace import Workspace
+from ctxfold.bench.workspace.files import Workspace
 from ctxfold.core.errors import ContextError
 from ctxfold.scripted import Reply, ScriptedModel, ToolCall
 
@@ -70,6 +70,7 @@ def test_the_task_that_is_to_repair_a_fixture_is_graded_on_the_repair(checkout, 
     assert asyncio.run(task.grade([], workspace)).checks["total"] == 1
 
 
+@pytest.mark.slow
 def test_work_done_before_the_time_limit_is_graded(bench, checkout):
     hang = ToolCall("run_python", {"code": "import time; time.sleep(20)"})
     model = bench.serve(doing(write("output/total.txt", "42"), hang))[1]

@@ -4,13 +4,14 @@ import shutil
 import pytest
 from inspect_ai.log import EvalError, read_eval_log, write_eval_log
 from inspect_ai.model import ChatMessageUser, ModelOutput
-from playwright.sync_api import sync_playwright
+from support.browser import HOSTILE, assert_sound
 
+from ctxfold.bench.experiment import Experiment
 from ctxfold.bench.generated.reader import UNKNOWN, respond
-from ctxfold.bench.protocol import Protocol
+from ctxfold.bench.meter import usage_of
 from ctxfold.bench.reports.files import write_report
 from ctxfold.bench.traces import read_traces
-from ctxfold.bench.usage import reported_usage, usage_of
+from ctxfold.hosts.inspect.messages import reported_usage
 from ctxfold.scripted import Reply
 
 PAIR = "--arms off,drop --families recall"
@@ -22,7 +23,7 @@ def rewrite_failed_sample(folder, edit):
     log = read_eval_log(path)
     edit(*sorted(log.samples, key=lambda sample: sample.metadata["arm"]))
     write_eval_log(log, path)
-    protocol = Protocol.read(folder)
+    protocol = Experiment.read(folder)
     write_report(folder, protocol, read_traces(folder, protocol))
 
 
@@ -85,7 +86,7 @@ def test_the_audit_grades_again_and_checks_answers_against_the_logged_requests(b
     bench.run(PAIR)
 
     def raise_score(failed, solved):
-        failed.store = solved.store
+        failed.store["ctxfold_grade"] = solved.store["ctxfold_grade"]
 
     def copy_answer(failed, solved):
         failed.messages[-1] = failed.messages[-1].model_copy(
@@ -98,23 +99,23 @@ def test_the_audit_grades_again_and_checks_answers_against_the_logged_requests(b
     assert "no logged request returned" in bench("audit out", status=1).stdout
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium on PATH")
-def test_the_page_loads_nothing_else_and_shows_a_models_markup_as_text(bench):
-    markup = "<b>bold</b> & </td></table>"
-    _, model = bench.serve(lambda r: Reply(markup) if respond(r).text == UNKNOWN else respond(r))
-    bench.run(PAIR, model=model)
+@pytest.mark.slow
+def test_the_page_explains_failures_first_and_shows_a_models_markup_as_text(bench, request):
+    _, model = bench.serve(lambda r: Reply(HOSTILE) if respond(r).text == UNKNOWN else respond(r))
+    report = bench.run(PAIR, model=model)
+    page, loaded = request.getfixturevalue("page"), []
+    page.on("request", lambda request: loaded.append(request.url))
 
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        loaded = []
-        page.on("request", lambda request: loaded.append(request.url))
-        page.goto((bench.folder / "out/report.html").as_uri())
-        page.get_by_text("Trials", exact=True).click()
+    page.goto((bench.folder / "out/report.html").as_uri())
+    page.get_by_text("All trials").click()
 
-        assert len(loaded) == 1
-        assert page.get_by_role("cell", name=markup).is_visible()
-        assert page.get_by_text("off against drop: inconclusive").is_visible()
-        off, drop = (
-            group.locator("circle").first.bounding_box() for group in page.locator("g").all()
-        )
-        assert off["y"] < drop["y"]
+    assert len(loaded) == 1
+    assert_sound(page)
+    assert page.get_by_text("off against drop: inconclusive").is_visible()
+    cost = page.locator(".tiles .figure").first.inner_text()
+    assert float(cost.removeprefix("$")) == pytest.approx(report["dollars"], rel=0.01)
+    failed, every = (details.inner_text() for details in page.locator("details").all())
+    assert f"the answer {report['trials'][0]['answer']}" in failed
+    assert HOSTILE in failed
+    assert "inspect view --log-dir logs and open recall-dev-1.drop.1" in failed
+    assert every.index("recall-dev-1.drop.1") < every.index("recall-dev-1.off.1")

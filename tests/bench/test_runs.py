@@ -19,7 +19,7 @@ def reports(folder):
 
 
 def sessions(server):
-    return [request.system[:16] for request in server.requests]
+    return [request.system[:20] for request in server.requests]
 
 
 def test_the_protocol_is_on_disk_before_the_first_request_and_no_file_has_the_key(bench):
@@ -37,6 +37,22 @@ def test_the_protocol_is_on_disk_before_the_first_request_and_no_file_has_the_ke
     (log,) = (bench.folder / "out/logs").iterdir()
     texts = [path.read_text() for path in (bench.folder / "out").glob("*.*")]
     assert bench.key not in "".join([*texts, read_eval_log(log).model_dump_json()])
+
+
+def test_no_trial_of_any_run_is_served_from_anothers_cache(bench):
+    server, model = bench.serve(respond)
+
+    for out in ("first", "second"):
+        bench.run("--arms auto,dcp --families recall --noise 80", model=model, out=out)
+
+    openings = [
+        request
+        for request in server.requests
+        if not request.calls and len(request.turns) == 2 and "Read it" in request.last_text
+    ]
+    assert max(request.cached_tokens for request in openings) <= 1, "only the empty prefix"
+    assert len({json.dumps(request.body["tools"][0]) for request in openings}) == 4
+    assert any(request.cached_tokens for request in server.requests)
 
 
 def test_a_dry_run_writes_nothing(bench):
@@ -61,12 +77,13 @@ def test_an_outage_stops_the_run_and_resuming_gives_the_same_report(bench):
 
     bench.run(PAIRS, model=model)
 
-    assert not set(sessions(server)[:7]) & set(sessions(server)[7:]), "a scored trial ran again"
+    assert len(set(sessions(server))) == 7, "a scored trial ran again"
     assert "on 1 attempts that do not count" in bench.last.stderr
     bench.run(PAIRS, model=model, out="straight")
     assert reports(bench.folder / "out") == reports(bench.folder / "straight")
 
 
+@pytest.mark.slow
 def test_a_killed_run_keeps_its_finished_trials(bench):
     reached, killed = threading.Event(), threading.Event()
 
@@ -87,15 +104,16 @@ def test_a_killed_run_keeps_its_finished_trials(bench):
     bench.run(PAIRS, model=model)
 
     assert "4 of 6 trials to run" in bench.last.stderr
-    assert not set(sessions(server)[:7]) & set(sessions(server)[7:])
+    assert len(set(sessions(server))) == 7
     bench.run(PAIRS, model=model, out="straight")
     assert reports(bench.folder / "out") == reports(bench.folder / "straight")
     bench("audit out")
 
 
 def test_two_shards_merge_to_the_report_of_one_run(bench):
-    halves = [bench.run(f"{PAIRS} --shard {k}/2", out=f"shard{k}") for k in (1, 2)]
-    bench.run(f"{PAIRS} --concurrency 4", out="whole")
+    _, model = bench.serve(respond, cache=False)
+    halves = [bench.run(f"{PAIRS} --shard {k}/2", model=model, out=f"shard{k}") for k in (1, 2)]
+    bench.run(f"{PAIRS} --concurrency 4", model=model, out="whole")
 
     bench("merge shard2 shard1 --out merged")
 
@@ -181,6 +199,17 @@ def test_an_empty_summary_fails_the_trial_without_a_switch_of_strategy(bench):
         ("--tasks T037", "--tasks needs --pawbench"),
         ("--pawbench .", "not a PawBench checkout"),
         ("--host dsh --arms drop", "only with --host loop"),
+        ("--host loop --arms dsh-native", "only with --host dsh"),
+        ("--arms dsh-native", "cannot be forced to cut"),
+        ("--arms auto:fold.cation=2", "fold.cation"),
+        ("--arms auto:fold.caution", "write settings as"),
+        ("--arms auto:fold=1:fold.caution=2", "no group of settings"),
+        ("--arms inspect-edit:kep=2", "cannot use the arm inspect-edit:kep=2"),
+        ("--families work,recall", "the only family"),
+        ("--limit 3", "need --task"),
+        ("--task absent.py", "absent.py"),
+        ("--task absent.py --seeds 2", "for generated tasks only"),
+        ("--task absent.py --host dsh", "its own tasks and agent"),
         ("--model-arg api_key=sk-1", "environment variable"),
         ("--model openai-api/local/unheard-of", "give --prices"),
         ("--model openai-api/other/m --prices 0,0,0,0", "OTHER_API_KEY"),

@@ -4,29 +4,29 @@ from collections import Counter
 import pytest
 from inspect_ai.model import ChatMessageAssistant, ChatMessageTool
 
-from ctxfold.bench.design import LONG_FAMILIES, SHORT_FAMILIES, Design, Prices
-from ctxfold.bench.generated.suite import generate
+from ctxfold.bench.design import LONG_FAMILIES, SHORT_FAMILIES, Design, known_prices
+from ctxfold.bench.experiment import generate
 from ctxfold.bench.generated.task import NO_PAGES
-from ctxfold.bench.schedule import Limits, schedule
+from ctxfold.bench.schedule import TrialLimits, schedule
 
 EVERY_FAMILY = SHORT_FAMILIES + LONG_FAMILIES
 
 
 def design(**chosen):
-    return Design.with_defaults(model="scripted", prices=Prices(1, 1, 1, 1), **chosen)
+    return Design.with_defaults(model="scripted", prices=known_prices("scripted"), **chosen)
 
 
 def one_task(family, **chosen):
-    return generate(design(families=[family], seeds=1, **chosen))[0]
+    return next(generate(design(families=[family], seeds=1, **chosen)))
 
 
 @pytest.mark.parametrize(("split", "count"), [("dev", 24), ("eval", 96)])
 def test_the_defaults_are_the_published_protocol(split, count):
     published = design(split=split)
-    trials = schedule(published, generate(published))
+    trials = schedule(published, list(generate(published)))
 
     assert len({trial.id for trial in trials}) == count
-    assert {trial.limits for trial in trials} == {Limits(16, 40_000, 960)}
+    assert {trial.limits for trial in trials} == {TrialLimits(16, 40_000, 960)}
     assert (published.window, published.trigger, published.output) == (16_000, 12_000, 1_024)
     assert all(a.task == b.task for a, b in zip(trials[::2], trials[1::2], strict=True))
     assert Counter(trial.arm for trial in trials[::2]) == {"summary": count / 4, "reset": count / 4}
@@ -39,9 +39,9 @@ def test_facts_lie_between_two_blocks_of_eighty_lines():
 
 
 def test_tasks_are_reproducible_and_the_splits_share_no_answer():
-    dev, evaluation = (generate(design(split=s, seeds=9, noise=2)) for s in ("dev", "eval"))
+    dev, evaluation = ([*generate(design(split=s, seeds=9, noise=2))] for s in ("dev", "eval"))
 
-    assert dev == generate(design(seeds=9, noise=2))
+    assert dev == list(generate(design(seeds=9, noise=2)))
     assert len({task.answer for task in dev + evaluation}) == 108
     assert [task.answer for task in dev] == [task.answer for task in generate(design(seeds=9))]
 

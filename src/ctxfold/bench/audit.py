@@ -9,14 +9,15 @@ from pathlib import Path
 
 import anyio
 
-from ctxfold.bench.protocol import Protocol, tasks_of
+from ctxfold.bench.experiment import Experiment, tasks_of
 from ctxfold.bench.reports.figures import build_report
 from ctxfold.bench.reports.files import REPORT_FILE, render
-from ctxfold.bench.task import Task
-from ctxfold.bench.traces import WORKSPACES, Trace, Traces
+from ctxfold.bench.task import BenchTask
+from ctxfold.bench.traces import Trace, Traces
+from ctxfold.bench.trial import WORKSPACES
 
 
-def audit(folder: Path, protocol: Protocol, traces: Traces, checkout: Path | None) -> list[str]:
+def audit(folder: Path, protocol: Experiment, traces: Traces, checkout: Path | None) -> list[str]:
     """Grade every trace again and rebuild the reports. Return each difference that is found."""
     tasks = {task.id: task for task in tasks_of(protocol.design, checkout)}
     problems = [
@@ -27,19 +28,22 @@ def audit(folder: Path, protocol: Protocol, traces: Traces, checkout: Path | Non
     if problems:
         return problems
     for trial in protocol.trials:
-        if trace := traces.finished.get(trial.id):
-            problems += _regrade(trace, tasks[trial.task], folder / WORKSPACES / trial.id)
+        # An eval's scorer needs its sandbox, which is gone.
+        if (trace := traces.finished.get(trial.id)) and isinstance(
+            task := tasks[trial.task], BenchTask
+        ):
+            problems += _regrade(trace, task, folder / WORKSPACES / trial.id)
     for name, text in render(build_report(protocol, traces)).items():
         problems += _compare_file(folder / name, text)
     return problems
 
 
-def _regrade(trace: Trace, task: Task, workspace: Path) -> Iterator[str]:
-    assert trace.score is not None
+def _regrade(trace: Trace, task: BenchTask, workspace: Path) -> Iterator[str]:
+    assert trace.grade is not None
     if not trace.is_authentic:
         yield f"{trace.trial}: the conversation has a reply that no logged request returned"
     grade = anyio.run(task.grade, trace.history, workspace)
-    logged = trace.score.value, (trace.score.metadata or {}).get("failure")
+    logged = trace.grade.score, trace.grade.failure
     if logged != (grade.score, grade.failure):
         yield f"{trace.trial}: logged as {logged}, but graded again as {grade.score, grade.failure}"
 

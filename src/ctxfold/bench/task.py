@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol, runtime_checkable
+
+from inspect_ai.model import ChatMessage
 
 from ctxfold.core.items import Json
-
-if TYPE_CHECKING:
-    from inspect_ai.model import ChatMessage
 
 
 class ToolError(Exception):
@@ -18,7 +19,7 @@ class ToolError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Tool:
+class TaskTool:
     name: str
     description: str
     parameters: Mapping[str, str]
@@ -27,14 +28,12 @@ class Tool:
 
     @property
     def schema(self) -> Json:
-        """The tool in OpenAI's chat format."""
         properties = {
             name: {"type": "string", "description": description}
             for name, description in self.parameters.items()
         }
         parameters = {"type": "object", "properties": properties, "required": list(properties)}
-        function = {"name": self.name, "description": self.description, "parameters": parameters}
-        return {"type": "function", "function": function}
+        return {"name": self.name, "description": self.description, "parameters": parameters}
 
     async def call(self, arguments: Mapping[str, Any]) -> str:
         if wrong := [name for name in self.parameters if not isinstance(arguments.get(name), str)]:
@@ -52,31 +51,44 @@ class Grade:
     failure: str | None
     """Why the score is below 1."""
     checks: Mapping[str, float] = field(default_factory=dict)
+    expected: str = ""
+    missing: Sequence[str] = ()
+    """Each thing that was expected and that the agent did not deliver."""
+
+    @classmethod
+    def of_checks(cls, score: float, checks: Mapping[str, float], expected: str) -> Grade:
+        if score >= 1:
+            return cls(score, None, checks, expected)
+        short = [f"full marks on {name}, which gave {n:g}" for name, n in checks.items() if n < 1]
+        return cls(score, "checks_failed", checks, expected, short)
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """Why a trial stopped before the agent had finished."""
+
+    kind: str
+    detail: str
 
 
 class Stage(Protocol):
     """One trial's own copy of a task's world. It is all that the agent can reach."""
 
     @property
-    def tools(self) -> Sequence[Tool]: ...
+    def tools(self) -> Sequence[TaskTool]: ...
 
     def begin(self, phase: int) -> None:
         """Move on to the phase whose prompt is about to be sent."""
 
 
-class Task(Protocol):
+class Schedulable(Protocol):
+    """What the plan of a run needs to know of a task."""
+
     @property
     def id(self) -> str: ...
 
     @property
     def family(self) -> str: ...
-
-    @property
-    def system(self) -> str: ...
-
-    @property
-    def prompts(self) -> Sequence[str]:
-        """One user message for each phase. Forced cuts fall between them."""
 
     @property
     def steps(self) -> int:
@@ -89,6 +101,18 @@ class Task(Protocol):
     @property
     def digest(self) -> str:
         """A hash of everything that the agent is shown and graded by."""
+
+
+@runtime_checkable
+class BenchTask(Schedulable, Protocol):
+    """A task for one of the benchmark's own agents. An Inspect eval brings its agent along."""
+
+    @property
+    def system(self) -> str: ...
+
+    @property
+    def prompts(self) -> Sequence[str]:
+        """One user message for each phase. Forced cuts fall between them."""
 
     def stage(self, workspace: Path) -> Stage: ...
 
@@ -104,7 +128,16 @@ def final_answer(transcript: Sequence[ChatMessage]) -> str:
     return last.text.strip()
 
 
-def failure_kind(record: Mapping[str, Any]) -> str | None:
+def failure_kind(grade: Grade, ending: Ending | None) -> str | None:
     """Blame a failed trial on what ended it early, if anything did, and else on its grade."""
-    kind: str | None = record["failure"]
-    return record["ending"]["kind"] if kind and record["ending"] else kind
+    return ending.kind if grade.failure and ending else grade.failure
+
+
+def digest(value: object) -> str:
+    """Return a hash that is the same on every machine."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -13,14 +13,14 @@ import click
 import yaml
 
 from ctxfold.bench.design import (
-    BASELINES,
+    ARMS,
     LONG_FAMILIES,
+    PRICE_NAMES,
     SHORT_FAMILIES,
     Design,
-    Prices,
+    known_prices,
 )
 from ctxfold.core.errors import invalid
-from ctxfold.core.settings import STRATEGIES
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _FAMILY_GROUPS = {
@@ -47,10 +47,17 @@ def command() -> None:
 @command.command()
 @click.option("--model", required=True, help="PROVIDER/NAME as Inspect spells it, or 'scripted'.")
 @_out_option
-@click.option("--arms", help=f"From {', '.join(STRATEGIES + BASELINES)}. [default: summary,reset]")
+@click.option(
+    "--arms",
+    help=f"From {', '.join(ARMS)}, each with any settings, as in auto:fold.caution=2. "
+    "[default: summary,reset; auto,off for work and --task]",
+)
 @click.option("--split", type=click.Choice(["dev", "eval"]), help="[default: dev]")
 @click.option("--host", type=click.Choice(["loop", "dsh"]), help="The agent. [default: loop]")
-@click.option("--families", help="Family names, or short, long or all. [default: short]")
+@click.option(
+    "--families",
+    help="work, or the recall families by name, or short, long or all. [default: short]",
+)
 @click.option("--seeds", type=int, help="Tasks in each family. [default: dev 2, eval 4]")
 @click.option("--repeats", type=int, help="Runs of each task and arm. [default: dev 1, eval 2]")
 @click.option("--cuts", type=int, help="Cuts in each trial. [default: 1; long families 3 or more]")
@@ -58,6 +65,10 @@ def command() -> None:
 @click.option("--noise", type=int, help="Lines before and after a page's facts. [default: 80]")
 @click.option("--pawbench", "checkout", type=_FOLDER, help="Run this PawBench checkout's tasks.")
 @click.option("--tasks", help="PawBench tasks, such as T037. [default: all graded by code]")
+@click.option("--task", help="Run this Inspect eval: inspect_evals/NAME or FILE.py@NAME.")
+@click.option("--task-arg", "-T", multiple=True, metavar="NAME=VALUE", help="For that eval.")
+@click.option("--limit", type=int, help="Run only so many of its samples, drawn by their ids.")
+@click.option("--score", help="Which of its scores means success. [default: the first]")
 @click.option("--window", type=int, help="In tokens. [default: 16000]")
 @click.option("--trigger", type=int, help="Tokens that cause a cut. [default: 3/4 of the window]")
 @click.option("--output", type=int, help="The most tokens in a reply or summary. [default: 1024]")
@@ -78,16 +89,22 @@ def command() -> None:
 @click.option("--dry-run", is_flag=True, help="Print the most that the run can cost, and stop.")
 @_json_option
 def run(out: Path, as_json: bool, shard: str, checkout: Path | None, **chosen: Any) -> None:
-    """Run the trials and write the reports. The same command resumes a run that stopped."""
+    """Run the trials and write the reports. The same command resumes a run that stopped.
+
+    The defaults shown are those of the recall families. `--families work` and `--task` use the
+    model's own window, force no cut and have larger limits.
+    """
     _require_extra("inspect_ai", "bench")
-    if chosen["host"] == "dsh":
-        _require_extra("deepseek_harness", "dsh")
     how = {name: chosen.pop(name) for name in ("base_url", "concurrency", "max_dollars", "dry_run")}
     design, part = _design(checkout, chosen), _shard(shard)
+    if design.host == "dsh":
+        _require_extra("deepseek_harness", "dsh")
+    if any(arm.startswith("langchain") for arm in design.arms):
+        _require_extra("langchain", "langchain")
 
     from ctxfold.bench import run as runs
 
-    result = runs.run(design, out, runs.Options(checkout=checkout, shard=part, **how), _say)
+    result = runs.run(design, out, runs.RunOptions(checkout=checkout, shard=part, **how), _say)
     if result:
         _show(result.report, out, as_json)
         if result.halted:
@@ -114,13 +131,13 @@ def audit(folder: Path, checkout: Path | None, as_json: bool) -> None:
     """Recompute the reports from the traces, and fail on any difference."""
     _require_extra("inspect_ai", "bench")
     from ctxfold.bench.audit import audit as find_differences
-    from ctxfold.bench.protocol import Protocol
+    from ctxfold.bench.experiment import Experiment
     from ctxfold.bench.traces import read_traces, spending
 
-    protocol = Protocol.read(folder)
+    protocol = Experiment.read(folder)
     traces = read_traces(folder, protocol)
     differences, trials = find_differences(folder, protocol, traces, checkout), len(traces.finished)
-    _say(spending(protocol.design, traces))
+    _say(spending(traces))
     if as_json:
         click.echo(json.dumps({"trials": trials, "differences": differences}, indent=2))
     else:
@@ -133,17 +150,23 @@ def _design(checkout: Path | None, chosen: dict[str, Any]) -> Design:
     from ctxfold.bench.pawbench.checkout import select
 
     tasks = _names(chosen.pop("tasks"))
-    if checkout:
+    chosen["task_args"] = dict(map(_assignment, chosen.pop("task_arg"))) or None
+    if checkout or chosen["task"]:
         for name in ("split", "families", "seeds", "cuts", "cut_by", "noise"):
             if chosen[name] is not None:
-                raise invalid(f"--{name.replace('_', '-')} is for generated tasks, not --pawbench")
+                raise invalid(f"--{name.replace('_', '-')} is for generated tasks only")
+    if chosen["task"] and (checkout or "dsh" in f"{chosen['host']} {chosen['arms']}"):
+        raise invalid("--task brings its own tasks and agent, so it goes with no --pawbench or dsh")
+    if not chosen["task"] and (chosen["task_args"] or chosen["limit"] or chosen["score"]):
+        raise invalid("--task-arg, --limit and --score need --task")
+    if checkout:
         chosen["pawbench"] = select(checkout, tasks or ())
     elif tasks:
-        raise invalid("--tasks needs --pawbench; for generated tasks, use --families")
+        raise invalid("--tasks needs --pawbench; use --families, or --task for an Inspect eval")
     if families := _names(chosen["families"]):
         families = [name for group in families for name in _FAMILY_GROUPS.get(group, [group])]
-    prices = _prices(chosen["prices"]) if chosen["prices"] else Prices.of(chosen["model"])
-    model_args = dict(map(_model_arg, chosen.pop("model_arg")))
+    prices = _prices(chosen["prices"]) if chosen["prices"] else known_prices(chosen["model"])
+    model_args = dict(map(_assignment, chosen.pop("model_arg")))
     parsed = {"arms": _names(chosen["arms"]), "families": families, "prices": prices}
     return Design.with_defaults(**chosen | parsed, model_args=model_args)
 
@@ -152,21 +175,24 @@ def _names(text: str | None) -> list[str] | None:
     return None if text is None else text.replace(",", " ").split()
 
 
-def _prices(text: str) -> Prices:
+def _prices(text: str) -> dict[str, float]:
     try:
-        return Prices(*map(float, text.split(",")))
-    except (TypeError, ValueError):
+        prices = dict(zip(PRICE_NAMES, map(float, text.split(",")), strict=True))
+    except ValueError:
         raise invalid(f"--prices takes input,cache read,cache write,output, not {text!r}") from None
+    if not all(0 <= price < math.inf for price in prices.values()):
+        raise invalid("--prices must be four numbers, none of them negative")
+    return prices
 
 
-def _model_arg(text: str) -> tuple[str, Any]:
+def _assignment(text: str) -> tuple[str, Any]:
     name, equals, value = text.partition("=")
     try:
         if name and equals:
             return name, json.loads(json.dumps(yaml.safe_load(value), default=str))
     except yaml.YAMLError:
         pass
-    raise invalid("--model-arg takes NAME=VALUE, with the value in YAML")
+    raise invalid("--model-arg and --task-arg take NAME=VALUE, with the value in YAML")
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -188,7 +214,7 @@ def _say(text: str) -> None:
 
 
 def _show(report: dict[str, Any], out: Path, as_json: bool) -> None:
-    from ctxfold.bench.reports.markdown import markdown
+    from ctxfold.bench.reports.files import markdown
 
     click.echo(json.dumps(report, indent=2) if as_json else markdown(report))
     _say(f"The full report is {out / 'report.html'}.")

@@ -34,7 +34,7 @@ class Author:
         return list(names)
 
     def page(self, facts: Sequence[str] = ()) -> str:
-        return "\n".join([*self._block(), *(f"FACT {fact}" for fact in facts), *self._block()])
+        return "\n".join([*self.block(), *(f"FACT {fact}" for fact in facts), *self.block()])
 
     def padding(self, pages: Sequence[str] = ()) -> list[str]:
         """Return the noise that takes `pages` past the trigger, where pressure does the cutting."""
@@ -43,7 +43,7 @@ class Author:
         missing = self.design.trigger * _MOST_CHARACTERS_PER_TOKEN - sum(map(len, pages))
         return [self.page() for _ in range(math.ceil(missing / len(self.page())))]
 
-    def _block(self) -> list[str]:
+    def block(self) -> list[str]:
         return [self._line() for _ in range(self.design.noise)]
 
     def _line(self) -> str:

@@ -11,16 +11,23 @@ import re
 from ctxfold.bench.generated.long import BRIEFING, WORK
 from ctxfold.bench.generated.short import OBSERVE
 from ctxfold.bench.generated.task import LAST_PAGE, NO_PAGES
+from ctxfold.bench.work import clerk
 from ctxfold.engine.prompts import SUMMARY_REQUEST
 from ctxfold.scripted import Reply, Request, ToolCall
 
 UNKNOWN = "UNKNOWN"
 _NAME = r"[a-z]{6}\b"
 _CODE = r"(?:[A-Z2-9]{20}|[A-Z2-9]{8})\b"
-_WORTH_KEEPING = re.compile(r'FACT (?!matter).*|only the JSON \{"\w+"|Received [TC]-\w+')
+_WORTH_KEEPING = re.compile(
+    r'FACT (?!matter).*|only the JSON \{"\w+"|Received [TC]-\w+|' + clerk.WORTH_KEEPING
+)
 _ASK = re.compile(rf"(?:ticket|change) ([TC]-\w+) (?:has kind|renames \w+ to) ({_NAME}): submit")
-_SUMMARY_REQUESTS = (SUMMARY_REQUEST.partition("{")[0], "create a detailed summary")
-"""ctxfold's words, and Inspect's."""
+_SUMMARY_REQUESTS = (
+    SUMMARY_REQUEST.partition("{")[0],
+    "create a detailed summary",  # Inspect
+    "Context Extraction Assistant",  # LangChain
+    "acting as a compaction engine",  # dsh
+)
 _REF = re.compile(r"\bm\d{4,}\b")
 
 
@@ -30,8 +37,10 @@ class _Missing(Exception):
 
 def respond(request: Request) -> Reply:
     if any(words in request.turns[-1].text for words in _SUMMARY_REQUESTS):
-        lines = dict.fromkeys(_WORTH_KEEPING.findall(request.text))
+        lines = dict.fromkeys(match[0] for match in _WORTH_KEEPING.finditer(request.text))
         return Reply("\n".join(["Lines to keep:", *lines]))
+    if "close_ticket" in request.tool_names:
+        return clerk.Clerk(request).reply()
     return _Reader(request).reply()
 
 
@@ -39,8 +48,7 @@ class _Reader:
     def __init__(self, request: Request) -> None:
         self._request = request
         self._text = request.text
-        # A host may put a prefix before a tool's name.
-        self._tools = {name.rpartition("__")[2]: name for name in request.tool_names}
+        self._tools = request.tool_names
 
     def reply(self) -> Reply:
         if "observe" not in self._tools:
@@ -126,4 +134,4 @@ class _Reader:
 
     def _call(self, tool: str, **arguments: str) -> Reply:
         call_id = f"call_{self._request.digest[:12]}"
-        return Reply(calls=[ToolCall(self._tools[tool], arguments, call_id)])
+        return Reply(calls=[ToolCall(tool, arguments, call_id)])

@@ -7,13 +7,10 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from ctxfold.bench.digests import digest
-from ctxfold.bench.task import Grade, Tool, final_answer
+from inspect_ai.model import ChatMessage
 
-if TYPE_CHECKING:
-    from inspect_ai.model import ChatMessage
+from ctxfold.bench.task import Grade, TaskTool, digest, final_answer
 
 SYSTEM = (
     "You work through batches of log pages. In a page, lines that start with FACT matter and the "
@@ -61,24 +58,34 @@ class GeneratedTask:
         return Feed([phase.pages for phase in self.phases], submits=bool(self.submissions))
 
     async def grade(self, transcript: Sequence[ChatMessage], workspace: Path) -> Grade:
-        failure = self._wrong_work(transcript) or self._wrong_answer(final_answer(transcript))
+        missing = self._wrong_submissions(transcript)
+        failure = "wrong_work" if missing else None
+        if wrong_answer := self._wrong_answer(final_answer(transcript)):
+            failure = failure or wrong_answer
+            missing.append(f"the answer {self._exact_answer}")
         if failure and not self._observed(transcript):
             failure = "not_observed"
-        return Grade(0.0 if failure else 1.0, failure)
+        work = f"{len(self.submissions)} right submissions" if self.submissions else ""
+        expected = " and ".join(filter(None, [work, self._exact_answer]))
+        return Grade(0.0 if failure else 1.0, failure, expected=expected, missing=missing)
+
+    @property
+    def _exact_answer(self) -> str | None:
+        return json.dumps({self.answer_key: self.answer}) if self.answer_key else self.answer
 
     def _observed(self, transcript: Sequence[ChatMessage]) -> bool:
         first_page = self.phases[0].pages[0]
         return any(message.role == "tool" and first_page in message.text for message in transcript)
 
-    def _wrong_work(self, transcript: Sequence[ChatMessage]) -> str | None:
+    def _wrong_submissions(self, transcript: Sequence[ChatMessage]) -> list[str]:
         calls = [c for m in transcript if m.role == "assistant" for c in m.tool_calls or []]
         submitted = {
             str(call.arguments.get("item")): call.arguments.get("value")
             for call in calls
             if call.function == "submit"
         }
-        right = all(submitted.get(item) == value for item, value in self.submissions.items())
-        return None if right else "wrong_work"
+        due = self.submissions.items()
+        return [f"{value} for {item}" for item, value in due if submitted.get(item) != value]
 
     def _wrong_answer(self, given: str) -> str | None:
         if self.answer is None or self._is_exact(given):
@@ -100,10 +107,10 @@ class Feed:
     def __init__(self, batches: Sequence[Sequence[str]], *, submits: bool) -> None:
         self._batches = batches
         self._pages: deque[str] = deque()
-        self.tools = [Tool("observe", "Show the next page of this batch.", {}, self._observe)]
+        self.tools = [TaskTool("observe", "Show the next page of this batch.", {}, self._observe)]
         if submits:
             parameters = {"item": "The id of the ticket or change.", "value": "Its result."}
-            self.tools.append(Tool("submit", "Hand in one item.", parameters, self._submit))
+            self.tools.append(TaskTool("submit", "Hand in one item.", parameters, self._submit))
 
     def begin(self, phase: int) -> None:
         self._pages = deque(self._batches[phase])

@@ -1,9 +1,10 @@
-"""A trial in the real dsh, with the arm's strategy as its ctxfold plugin."""
+"""A trial in the real dsh, with the arm as its ctxfold plugin or as its own compaction."""
 
 from __future__ import annotations
 
 import contextvars
-from collections.abc import AsyncIterator, Awaitable, Callable
+import shutil
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import asdict
@@ -15,15 +16,19 @@ from typing import Any, TypeVar
 from anyio import CancelScope, to_thread
 from anyio.from_thread import BlockingPortal
 from deepseek_harness import DeepSeekHarness, Notification
-from inspect_ai.model import ChatMessageSystem, ChatMessageTool, ChatMessageUser
+from inspect_ai.model import ChatMessageTool, ChatMessageUser
 
-from ctxfold.bench.hosts.agent import Agent, Assignment
+from ctxfold.bench.arms.rival import log_edit
+from ctxfold.bench.design import DSH_NATIVE, Design, arm_kind, arm_settings
+from ctxfold.bench.hosts.loop import Assignment
 from ctxfold.bench.hosts.relay import TOOL_SERVER, Relay
 from ctxfold.bench.hosts.toolserver import serve_tools
 from ctxfold.bench.meter import SetupFailure
 from ctxfold.core.errors import ContextError
 from ctxfold.core.items import Json
-from ctxfold.hosts.dsh.launch import isolated
+from ctxfold.hosts.dsh.launch import NO_NATIVE_COMPACTION, isolated
+from ctxfold.hosts.dsh.logs import find_logs, read_log
+from ctxfold.hosts.dsh.messages import read_note
 from ctxfold.scripted import HttpError, ScriptedModel
 
 T = TypeVar("T")
@@ -31,10 +36,8 @@ Call = Callable[..., Any]
 
 _SESSION = "trial"
 _ENDED = "The trial has ended."
-# dsh's own context management and retries would blur the arms, and its tools are not confined.
-# The minimal profile has no result trimming to begin with.
+# dsh's retries would blur the arms, and its tools are not confined.
 _SWITCHED_OFF = (
-    "compaction-basic",
     "image-offload",
     "llm-retry",
     "mcp-resources",
@@ -47,14 +50,13 @@ _SWITCHED_OFF = (
 
 
 @asynccontextmanager
-async def open_agent(assignment: Assignment) -> AsyncIterator[Agent]:
+async def open_agent(assignment: Assignment) -> AsyncIterator[DshAgent]:
     relay = Relay(assignment.meter, [tool.name for tool in assignment.tools])
     stack, failure = ExitStack(), None
     async with BlockingPortal() as portal:
         call = partial(_call_in_trial, portal, contextvars.copy_context())
         try:
             host = await to_thread.run_sync(_start, stack, assignment, relay, call)
-            assignment.history.append(ChatMessageSystem(content=assignment.system))
             yield DshAgent(host, relay, assignment)
         except Exception as error:
             failure = error  # Raised inside the portal, it would come out as a group.
@@ -64,13 +66,16 @@ async def open_agent(assignment: Assignment) -> AsyncIterator[Agent]:
                 await to_thread.run_sync(stack.close)
     if failure:
         raise failure
+    for log in assignment.host_logs.glob("*"):
+        for cause in _causes(log):
+            log_edit(cause)
 
 
 class DshAgent:
     def __init__(self, host: DeepSeekHarness, relay: Relay, assignment: Assignment) -> None:
         self._host = host
         self._relay = relay
-        self._arm = assignment.arm
+        self._arm = arm_kind(assignment.arm)
         self._history = assignment.history
         self._owes_cut = False
         self._missed_cut = False
@@ -119,18 +124,26 @@ class DshAgent:
 def _start(stack: ExitStack, assignment: Assignment, relay: Relay, call: Call) -> DeepSeekHarness:
     design, arm = assignment.meter.design, assignment.arm
     folder = Path(stack.enter_context(TemporaryDirectory(prefix="ctxfold-dsh-")))
+    stack.callback(_keep_logs, folder / "home", assignment.host_logs)
     answer = partial(call, HttpError(400, _ENDED), relay.answer)
     model = stack.enter_context(ScriptedModel(answer, cache=False))
     tools = stack.enter_context(
         serve_tools(assignment.tools, lambda tool, arguments: call(_ENDED, tool.call, arguments))
     )
+    patches, plugin = _patches(assignment.system, tools), None
+    if arm_kind(arm) == DSH_NATIVE:
+        patches += _native_compaction(design, arm)
+    else:
+        patches.append(NO_NATIVE_COMPACTION)
+        plugin = {"strategy": arm_kind(arm), "model": asdict(design.profile)}
+        plugin |= design.context_config(arm)
     host = isolated(
         folder / "home",
         folder / "empty",
         model.base_url,
-        plugin={"strategy": arm, "model": asdict(design.profile), **design.context_config(arm)},
+        plugin=plugin,
         window=design.window,
-        patches=_patches(assignment.system, tools),
+        patches=patches,
         profile="sdk-minimal",
         max_tokens=design.output,
     )
@@ -148,6 +161,39 @@ def _patches(system: str, tools_url: str) -> list[Json]:
         {"id": "system-prompt", "config": prompt | {"personaPrefix": system}},
         {"insert": [client | {"config": server | {"failOnStartupError": True}}]},
     ]
+
+
+def _native_compaction(design: Design, arm: str) -> list[Json]:
+    """Compact as dsh's full profiles do, but with the threshold and summary length of every arm."""
+    defaults = {
+        "thresholdRatio": design.trigger / design.window,
+        "headroomTokens": 1,
+        "retainTokens": design.trigger // 5,  # dsh's own proportion: 0.16 of the window to 0.8.
+        "maxTokens": design.output,
+    }
+    pruner = {"id": "pruner", "name": "@deepseek-ai/dsh-compaction-tool-result-pruner"}
+    return [{"insert": [pruner]}, {"id": "compaction-basic", "config": arm_settings(arm, defaults)}]
+
+
+def _keep_logs(home: Path, destination: Path) -> None:
+    shutil.rmtree(destination, ignore_errors=True)
+    for log in find_logs(home):
+        destination.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(log, destination / log.name)
+
+
+def _causes(log: Path) -> Iterator[str]:
+    """Yield the cause of each event that replaces others, whether ctxfold wrote it or dsh."""
+    masks: Json = {}
+    for event in read_log(log):
+        data = event.get("data") or {}
+        if event.get("type", "").endswith("masks"):
+            masks = data["causes"]
+        elif isinstance(event.get("surfaceOp"), dict):
+            if event["type"] == "tool/result":
+                yield masks.get(str(event["seq"]), "clear")
+            elif event["type"] == "user/message":
+                yield note[1] if (note := read_note(data, "")) else "summary"
 
 
 def _call_in_trial(

@@ -1,64 +1,61 @@
-"""The plainest agent: ask, run the tools, ask again."""
+"""What a host is given for a trial, and the plainest host: ask, run the tools, ask again."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
-from inspect_ai.model import ChatMessageAssistant, ChatMessageTool, ChatMessageUser
-from inspect_ai.tool import ToolCall
+from inspect_ai.model import ChatMessage, ChatMessageTool, ChatMessageUser
+from inspect_ai.tool import ToolCall, ToolInfo
 
-from ctxfold.bench.arms import Arm, open_arm
-from ctxfold.bench.hosts.agent import Agent, Assignment
-from ctxfold.bench.meter import Overflow
+from ctxfold.bench.arms import open_arm
+from ctxfold.bench.meter import MeteredModel
+from ctxfold.bench.task import TaskTool
+from ctxfold.core.errors import ContextError
 
 
-@asynccontextmanager
-async def open_agent(assignment: Assignment) -> AsyncIterator[Agent]:
-    schemas = [tool.schema for tool in assignment.tools]
-    with open_arm(assignment.arm, assignment.meter, assignment.system, schemas) as arm:
-        assignment.history.append(arm.system)
-        yield LoopAgent(arm, assignment)
+@dataclass(frozen=True, slots=True)
+class Assignment:
+    arm: str
+    system: str
+    tools: Sequence[TaskTool]
+    meter: MeteredModel
+    history: list[ChatMessage]
+    """The host appends the whole conversation here, whatever the arm hides from the model."""
+    host_logs: Path
+    """Where the host's own session logs are to be kept, if it writes any."""
 
 
 class LoopAgent:
-    def __init__(self, arm: Arm, assignment: Assignment) -> None:
-        self._arm = arm
-        self._meter = assignment.meter
+    def __init__(self, assignment: Assignment) -> None:
+        self._arm = open_arm(assignment.arm, assignment.meter)
         self._history = assignment.history
         self._tools = {tool.name: tool for tool in assignment.tools}
+        self._schemas = [ToolInfo.model_validate(tool.schema) for tool in assignment.tools]
 
     async def say(self, prompt: str) -> None:
+        """Send a user message and let the model work until it stops calling tools."""
         self._history.append(ChatMessageUser(content=prompt))
         while True:
-            reply = await self._ask()
-            self._history.append(reply)
-            if not reply.tool_calls:
+            output = await self._arm.generate(self._history, self._schemas)
+            if output.stop_reason == "model_length":
+                raise ContextError("context_exhausted", output.completion)
+            self._history.append(output.message)
+            if not output.message.tool_calls:
                 return
-            for call in reply.tool_calls:
+            for call in output.message.tool_calls:
                 text = await self._run(call)
                 result = ChatMessageTool(content=text, tool_call_id=call.id, function=call.function)
                 self._history.append(result)
 
     async def cut(self) -> None:
-        await self._arm.cut(self._history)
-
-    async def _ask(self) -> ChatMessageAssistant:
-        view = await self._arm.view(self._history)
-        try:
-            output = await self._meter.generate(view, self._arm.tools)
-        except Overflow as error:
-            view = await self._arm.shrink(self._history, error)
-            output = await self._meter.generate(view, self._arm.tools)
-        await self._arm.record(view, output)
-        return output.message
+        await self._arm.new_window(self._history, self._schemas)
 
     async def _run(self, call: ToolCall) -> str:
         if call.parse_error:
             return f"Error: {call.parse_error}"
         if call.function in self._tools:
             return await self._tools[call.function].call(call.arguments)
-        if (text := self._arm.run_tool(call.function, call.arguments)) is not None:
-            return text
-        names = ", ".join(tool.name for tool in self._arm.tools)
+        names = ", ".join(self._tools)
         return f"Error: there is no tool called {call.function}. The tools are {names}."

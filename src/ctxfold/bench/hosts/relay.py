@@ -18,8 +18,7 @@ from inspect_ai.model import (
 )
 from inspect_ai.tool import ToolInfo
 
-from ctxfold.bench.meter import Meter, Overflow, SetupFailure
-from ctxfold.bench.usage import usage_of
+from ctxfold.bench.meter import MeteredModel, SetupFailure, usage_of
 from ctxfold.core.errors import ContextError
 from ctxfold.scripted import HttpError, Reply, Request, ToolCall, context_overflow
 
@@ -31,7 +30,7 @@ _Key = tuple[str, tuple[str | None, ...]]
 
 
 class Relay:
-    def __init__(self, meter: Meter, task_tools: Sequence[str]) -> None:
+    def __init__(self, meter: MeteredModel, task_tools: Sequence[str]) -> None:
         self.refusal: ContextError | None = None
         """Why the latest request failed, if it did."""
         self.made_side_request = False
@@ -46,14 +45,14 @@ class Relay:
         self.refusal = None
         try:
             output = await self._meter.generate(messages, tools)
-        except Overflow as error:
-            self.refusal, self.made_side_request = error, True
-            window = self._meter.design.window
-            return context_overflow(max(error.tokens, window + 1), window)
         except (ContextError, SetupFailure) as error:
             self.refusal = error if isinstance(error, ContextError) else None
             self.made_side_request = True
             return HttpError(400, str(error))
+        if output.stop_reason == "model_length":
+            self.refusal = ContextError("context_exhausted", output.completion)
+            self.made_side_request, window = True, self._meter.design.window
+            return context_overflow(max(request.prompt_tokens, window + 1), window)
         # The plugin steers by these counts, so they must be the provider's.
         usage = usage_of(messages, tools, output)
         request.prompt_tokens, request.cached_tokens = usage.prompt, usage.cache_read
@@ -83,7 +82,8 @@ class Relay:
         return Reply(message.text, calls=calls, stop_reason="max_tokens" if is_cut_off else None)
 
     def _messages(self, request: Request) -> Iterator[ChatMessage]:
-        yield ChatMessageSystem(content=request.system)
+        if request.system:
+            yield ChatMessageSystem(content=request.system)
         results = iter(request.results)
         for turn in request.turns:
             for _, result in zip(turn.results, results, strict=False):

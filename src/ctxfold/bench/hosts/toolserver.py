@@ -10,15 +10,15 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from ctxfold.bench.task import Tool
+from ctxfold.bench.task import TaskTool
 from ctxfold.core.items import Json
 
-RunTool = Callable[[Tool, Json], str]
+RunTool = Callable[[TaskTool, Json], str]
 _METHOD_NOT_FOUND = -32601
 
 
 @contextmanager
-def serve_tools(tools: Sequence[Tool], run: RunTool) -> Iterator[str]:
+def serve_tools(tools: Sequence[TaskTool], run: RunTool) -> Iterator[str]:
     """Yield the server's URL. Its path is a secret, since one of the tools may run code."""
     path = f"/{secrets.token_urlsafe()}"
 
@@ -53,7 +53,7 @@ def serve_tools(tools: Sequence[Tool], run: RunTool) -> Iterator[str]:
             server.shutdown()
 
 
-def _answer(method: str, params: Json, tools: Sequence[Tool], run: RunTool) -> Json:
+def _answer(method: str, params: Json, tools: Sequence[TaskTool], run: RunTool) -> Json:
     match method:
         case "initialize":
             result = {
@@ -73,6 +73,6 @@ def _answer(method: str, params: Json, tools: Sequence[Tool], run: RunTool) -> J
     return {"result": result}
 
 
-def _describe(tool: Tool) -> Json:
-    schema = tool.schema["function"]["parameters"]
+def _describe(tool: TaskTool) -> Json:
+    schema = tool.schema["parameters"]
     return {"name": tool.name, "description": tool.description, "inputSchema": schema}

@@ -3,28 +3,24 @@
 from __future__ import annotations
 
 import json
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
 
-from ctxfold.bench.digests import digest, file_digest
-from ctxfold.bench.pawbench.process import run_script
-from ctxfold.bench.pawbench.workspace import Workspace, copy_files
-from ctxfold.bench.task import Grade
+from inspect_ai.model import ChatMessage
+
+from ctxfold.bench.task import Grade, digest, file_digest
+from ctxfold.bench.workspace.files import Workspace, copy_files, run_script
 from ctxfold.core.items import Json
-
-if TYPE_CHECKING:
-    from inspect_ai.model import ChatMessage
 
 SYSTEM = (
     "Complete the user's task in the workspace, with the tools. Paths are relative to the "
     "workspace. There is no shell and no network. When you have finished, say so briefly."
 )
 GRADER_SECONDS = 180
+_CALL_GRADER = Path(__file__).with_name("call_grader.py")
 _REPAIRS_ITS_FIXTURES = ("T038_",)
 
 
@@ -54,23 +50,23 @@ class PawTask:
         return digest([self.system, self.prompt, self.grader, self.seconds, files])
 
     def stage(self, workspace: Path) -> Workspace:
-        self._lay_fixtures(workspace, list(self.files))
-        return Workspace(workspace)
+        staged = Workspace(workspace)
+        staged.lay(self.files)
+        return staged
 
     async def grade(self, transcript: Sequence[ChatMessage], workspace: Path) -> Grade:
         with TemporaryDirectory() as scratch:
             copy, job = Path(scratch, "workspace"), Path(scratch, "job.json")
-            self._lay_fixtures(copy, self._inputs)
+            Workspace(copy).lay({name: self.files[name] for name in self._inputs})
             copy_files(workspace, copy, keep=self._inputs)
             copy_files(workspace / "output", copy, keep=self._inputs)
             events = [_event(message) for message in transcript]
             job.write_text(json.dumps({"grader": self.grader, "transcript": events}), "utf-8")
-            await run_script("call_grader.py", str(job), cwd=copy, seconds=GRADER_SECONDS)
+            await run_script(_CALL_GRADER, str(job), cwd=copy, seconds=GRADER_SECONDS)
             checks = json.loads(job.read_text("utf-8")).get("checks")
         if not checks:
-            return Grade(0.0, "grader_failed")
-        score = fmean(checks.values())
-        return Grade(score, None if score >= 1 else "checks_failed", checks)
+            return Grade(0.0, "grader_failed", expected="a grade")
+        return Grade.of_checks(fmean(checks.values()), checks, "full marks on every check")
 
     @property
     def _inputs(self) -> list[str]:
@@ -78,15 +74,6 @@ class PawTask:
         if self.id.startswith(_REPAIRS_ITS_FIXTURES):
             return []
         return [name for name in self.files if name.startswith("fixtures/")]
-
-    def _lay_fixtures(self, workspace: Path, names: Sequence[str]) -> None:
-        for name in names:
-            source, target = self.files[name], workspace / name
-            target.parent.mkdir(parents=True, exist_ok=True)
-            if isinstance(source, Path):
-                shutil.copyfile(source, target)
-            else:
-                target.write_text(source, encoding="utf-8", newline="")
 
 
 def _event(message: ChatMessage) -> Json:

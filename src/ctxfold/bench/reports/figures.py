@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from itertools import combinations
 from statistics import fmean
 
-from ctxfold.bench.design import Design
-from ctxfold.bench.protocol import Protocol
+from ctxfold.bench.experiment import Experiment
+from ctxfold.bench.meter import all_tokens, summed
 from ctxfold.bench.reports.statistics import (
     Estimate,
     by_task,
@@ -18,37 +18,43 @@ from ctxfold.bench.reports.statistics import (
     is_conclusive,
     p_value,
 )
-from ctxfold.bench.schedule import Trial
+from ctxfold.bench.schedule import PlannedTrial
 from ctxfold.bench.task import failure_kind, final_answer
-from ctxfold.bench.traces import Trace, Traces
-from ctxfold.bench.usage import all_tokens, summed
+from ctxfold.bench.traces import LOGS, Trace, Traces
 from ctxfold.core.items import Json
 from ctxfold.core.usage import Usage
 
 
-def build_report(protocol: Protocol, traces: Traces) -> Json:
+def build_report(protocol: Experiment, traces: Traces) -> Json:
     design = protocol.design
     trials = [
-        _trial(design, trial, traces.finished[trial.id])
+        _trial(trial, traces.finished[trial.id])
         for trial in protocol.trials
         if trial.id in traces.finished
     ]
     by_arm = {arm: [trial for trial in trials if trial["arm"] == arm] for arm in design.arms}
     left = len(protocol.trials) - len(trials)
+    arms = [_arm(arm, own) for arm, own in by_arm.items() if own]
+    idle = [arm["arm"] for arm in arms if not arm["ranked"]]
     return {
         "design": asdict(design),
         "hashes": protocol.hashes,
         "planned": len(protocol.trials),
         "left": left,
-        "arms": [_arm(design, arm, own) for arm, own in by_arm.items() if own],
-        "comparisons": compare_arms(by_arm, is_complete=not left),
+        "dollars": _rounded(sum(trial["dollars"] for trial in trials)),
+        "never_acted": idle,
+        "arms": arms,
+        "comparisons": compare_arms(by_arm, is_complete=not left, unranked=idle),
         "trials": trials,
     }
 
 
-def compare_arms(by_arm: dict[str, list[Json]], *, is_complete: bool = True) -> list[Json]:
-    """Compare every two arms on the trials that both have run."""
-    paired = (_comparison(a, b, by_arm) for a, b in combinations(by_arm, 2))
+def compare_arms(
+    by_arm: dict[str, list[Json]], *, is_complete: bool = True, unranked: Collection[str] = ()
+) -> list[Json]:
+    """Compare every two ranked arms on the trials that both have run."""
+    ranked = [arm for arm in by_arm if arm not in unranked]
+    paired = (_comparison(a, b, by_arm) for a, b in combinations(ranked, 2))
     comparisons = [comparison for comparison in paired if comparison]
     for comparison, p in zip(comparisons, holm([c["p"] for c in comparisons]), strict=True):
         score = Estimate(**comparison["score"])
@@ -59,36 +65,45 @@ def compare_arms(by_arm: dict[str, list[Json]], *, is_complete: bool = True) -> 
     return comparisons
 
 
-def _trial(design: Design, trial: Trial, trace: Trace) -> Json:
-    assert trace.score is not None
-    record = trace.score.metadata or {}
+def _trial(trial: PlannedTrial, trace: Trace) -> Json:
+    grade = trace.grade
+    assert grade is not None
     return {
         "id": trial.id,
         "task": trial.task,
         "family": trial.family,
         "arm": trial.arm,
         "repeat": trial.repeat,
-        "score": trace.score.as_float(),
-        "failure": failure_kind(record),
-        "detail": (record["ending"] or {}).get("detail"),
-        "checks": record["checks"],
+        "score": grade.score,
+        "failure": failure_kind(grade, trace.ending),
+        "detail": trace.ending and trace.ending.detail,
+        "checks": grade.checks,
+        "expected": grade.expected,
+        "missing": grade.missing,
+        "trace": f"inspect view --log-dir {LOGS}",
+        "sample": trace.sample,
         "answer": final_answer(trace.history),
         "requests": trace.requests,
         "side_requests": trace.side_requests,
         "cuts": trace.cuts,
+        "causes": trace.causes,
         "usage": trace.usage._asdict(),
         "estimated": trace.estimated,
         "tokens": all_tokens(trace.usage),
-        "dollars": _rounded(design.profile.dollars(trace.usage)),
+        "dollars": _rounded(trace.dollars),
     }
 
 
-def _arm(design: Design, arm: str, trials: Sequence[Json]) -> Json:
+def _arm(arm: str, trials: Sequence[Json]) -> Json:
     usage = summed(Usage(**trial["usage"]) for trial in trials)
     families = dict.fromkeys(trial["family"] for trial in trials)
     failures = Counter(trial["failure"] for trial in trials if trial["failure"])
+    causes = sum((Counter(trial["causes"]) for trial in trials), Counter[str]())
     return {
         "arm": arm,
+        # An arm that never acted is `off` under another name, and says nothing about itself.
+        "ranked": arm == "off" or bool(causes),
+        "causes": dict(sorted(causes.items())),
         **_tally(trials),
         "score": asdict(estimate(by_task((t["task"], t["score"]) for t in trials), (0, 1))),
         "requests": sum(trial["requests"] for trial in trials),
@@ -97,7 +112,7 @@ def _arm(design: Design, arm: str, trials: Sequence[Json]) -> Json:
         "estimated": any(trial["estimated"] for trial in trials),
         "tokens": all_tokens(usage),
         "cache_share": _rounded(usage.cache_read / max(1, usage.prompt)),
-        "dollars": _rounded(design.profile.dollars(usage)),
+        "dollars": _rounded(sum(trial["dollars"] for trial in trials)),
         "failures": dict(sorted(failures.items())),
         "families": {name: _tally([t for t in trials if t["family"] == name]) for name in families},
     }

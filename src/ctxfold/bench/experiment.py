@@ -4,55 +4,61 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import distributions
+from itertools import product
 from pathlib import Path
 
 import ctxfold
 from ctxfold.bench.design import Design
-from ctxfold.bench.digests import digest
-from ctxfold.bench.generated.suite import generate
+from ctxfold.bench.evals import load_cases
+from ctxfold.bench.generated.author import Author
+from ctxfold.bench.generated.long import renames, triage
+from ctxfold.bench.generated.short import short_task
 from ctxfold.bench.pawbench.checkout import load
-from ctxfold.bench.schedule import Limits, Trial, most_dollars, schedule
-from ctxfold.bench.task import Task
+from ctxfold.bench.schedule import PlannedTrial, TrialLimits, most_dollars, schedule
+from ctxfold.bench.task import BenchTask, Schedulable, digest
+from ctxfold.bench.work.job import work
 from ctxfold.core.errors import invalid
 from ctxfold.core.items import Json
 
 PROTOCOL_FILE = "protocol.json"
 _DEPENDENCIES = (
-    "anthropic",
-    "deepseek-harness-sdk",
-    "google-genai",
-    "inspect-ai",
-    "numpy",
-    "openai",
-    "scipy",
-)
+    "anthropic deepseek-harness-sdk google-genai inspect-ai inspect-evals langchain numpy openai "
+    "scipy"
+).split()
+_LONG: dict[str, Callable[[str, Author], BenchTask]] = {
+    "triage": triage,
+    "renames": renames,
+    "work": work,
+}
 
 
 @dataclass(frozen=True, slots=True)
-class Protocol:
+class Experiment:
     design: Design
     source: str
     """A hash of the installed ctxfold."""
     dependencies: Mapping[str, str]
     tasks: Mapping[str, str]
     """A hash for each task."""
-    trials: Sequence[Trial]
+    trials: Sequence[PlannedTrial]
 
     @classmethod
-    def plan(cls, design: Design, tasks: Sequence[Task]) -> Protocol:
+    def plan(cls, design: Design, tasks: Sequence[Schedulable]) -> Experiment:
         digests = {task.id: task.digest for task in tasks}
         return cls(design, _source_digest(), _versions(), digests, schedule(design, tasks))
 
     @classmethod
-    def read(cls, folder: Path) -> Protocol:
+    def read(cls, folder: Path) -> Experiment:
         path = folder / PROTOCOL_FILE
         try:
             saved = json.loads(path.read_text("utf-8-sig"))
-            trials = [Trial(**t | {"limits": Limits(**t["limits"])}) for t in saved["trials"]]
-            design, hashes = Design.from_json(saved["design"]), saved["hashes"]
+            trials = [
+                PlannedTrial(**t | {"limits": TrialLimits(**t["limits"])}) for t in saved["trials"]
+            ]
+            design, hashes = Design(**saved["design"]), saved["hashes"]
             protocol = cls(design, hashes["source"], saved["dependencies"], saved["tasks"], trials)
         except FileNotFoundError as error:
             raise invalid(f"{folder} holds no benchmark run: it has no {PROTOCOL_FILE}") from error
@@ -74,13 +80,13 @@ class Protocol:
             "tasks": digest(self.tasks),
         }
 
-    def most_dollars(self, trials: Sequence[Trial]) -> float:
+    def most_dollars(self, trials: Sequence[PlannedTrial]) -> float:
         return sum(most_dollars(self.design, trial) for trial in trials)
 
     def claim(self, folder: Path) -> None:
         """Write the protocol into `folder`, or check that it is the one that is there."""
         if (folder / PROTOCOL_FILE).exists():
-            return self.require_same(Protocol.read(folder), folder)
+            return self.require_same(Experiment.read(folder), folder)
         try:
             folder.mkdir(parents=True, exist_ok=True)
             if any(folder.iterdir()):
@@ -91,7 +97,7 @@ class Protocol:
             raise invalid(f"cannot write to {folder}: {error.strerror}") from error
         return None
 
-    def require_same(self, other: Protocol, folder: Path) -> None:
+    def require_same(self, other: Experiment, folder: Path) -> None:
         ours, theirs = asdict(self.design), asdict(other.design)
         changed = [name for name in ours if digest(ours[name]) != digest(theirs[name])]
         changed = changed or [
@@ -114,12 +120,22 @@ class Protocol:
         }
 
 
-def tasks_of(design: Design, checkout: Path | None) -> Sequence[Task]:
+def tasks_of(design: Design, checkout: Path | None) -> Sequence[Schedulable]:
+    if design.task:
+        return load_cases(design)
     if not design.pawbench:
-        return generate(design)
+        return list(generate(design))
     if checkout is None:
         raise invalid("this is a PawBench run: give its checkout with --pawbench")
     return [load(checkout, name) for name in design.pawbench]
+
+
+def generate(design: Design) -> Iterator[BenchTask]:
+    """The split is part of each seed, so no number of seeds makes the splits overlap."""
+    for seed, family in product(range(1, design.seeds + 1), design.families):
+        name = f"{family}-{design.split}-{seed}"
+        author = Author(name, design)
+        yield _LONG[family](name, author) if family in _LONG else short_task(name, family, author)
 
 
 def _source_digest() -> str:
@@ -130,10 +146,4 @@ def _source_digest() -> str:
 
 
 def _versions() -> dict[str, str]:
-    found = {}
-    for name in _DEPENDENCIES:
-        try:
-            found[name] = version(name)
-        except PackageNotFoundError:
-            continue
-    return found
+    return {name: found.version for name in _DEPENDENCIES for found in distributions(name=name)}

@@ -1,0 +1,1 @@
+"""A folder that an agent works in, and the tools that keep it there."""
