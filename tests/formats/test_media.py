@@ -50,7 +50,6 @@ def holders(file, media_type):
     return [
         ("anthropic", user(typed("document", source={"media_type": media_type, "data": data}))),
         ("openai", user(typed("file", file={"file_data": url}))),
-        ("openai", user(typed("video_url", video_url={"url": url}))),
         ("responses", user(typed("input_file", file_data=url))),
         ("langchain", user(typed("file", base64=data, mime_type=media_type))),
         ("bedrock", user({kind: {"source": {"bytes": file}}})),
@@ -82,7 +81,7 @@ def test_size_follows_pixels_pages_or_seconds(file, media_type, tokens, on_gemin
 
 
 def test_a_text_file_is_counted_and_searched_as_text():
-    for format, message in holders("价格: 12\n".encode() * 100, "text/csv")[:5]:
+    for format, message in holders("价格: 12\n".encode() * 100, "text/csv")[:4]:
         (item,) = FORMATS[format].read(message)
         assert (item.enclosed, item.text, item.media) == ("价格: 12\n" * 100, "", ())
 

@@ -7,7 +7,10 @@ import re
 import anthropic
 import openai
 import pytest
+from botocore.exceptions import ClientError
+from google import genai
 from support.dialects import rows
+from support.sdk_clients import ConverseClient, GeminiClient
 
 from ctxfold import Context, Profile, Summary
 from ctxfold.engine.prompts import SUMMARY_REQUEST
@@ -194,3 +197,100 @@ def test_an_async_client_can_be_the_summariser():
         stats = asyncio.run(run(server.base_url))
     assert stats["blocks"]
     assert stats["usage"]["billed"]["requests"] == len(server.requests)
+
+
+class GeminiLoop:
+    """Keeps the SDK's own objects in the history, and leaves the ids out of its responses."""
+
+    format, error = "gemini", genai.errors.ClientError
+
+    def __init__(self, server):
+        self.client, self.history = GeminiClient(server, False).api, ["Read all."]
+
+    def body(self, context):
+        read = {"function_declarations": [{"name": "read", "parameters_json_schema": READ}]}
+        config = genai.types.GenerateContentConfig(
+            tools=[read, *context.tools], system_instruction=context.guidance, max_output_tokens=300
+        )
+        return {"model": "gemini-3.8-flash", "contents": self.history, "config": config}
+
+    def ask(self, body):
+        reply = self.client.models.generate_content(**body)
+        calls = [(call.name, call.name, call.args) for call in reply.function_calls or ()]
+        said = reply.candidates[0]
+        return said.content, calls, said.content.parts[-1].text, reply.usage_metadata
+
+    def summarise(self, request):
+        config = {"tools": request.tools, "system_instruction": request.system}
+        reply = self.client.models.generate_content(
+            model="gemini-3.8-flash", contents=request.messages, config=config
+        )
+        return Summary(reply.text, reply.usage_metadata, reply.candidates[0].finish_reason)
+
+    def results(self, outputs):
+        answer = genai.types.Part.from_function_response
+        parts = [answer(name=name, response={"output": text}) for name, text in outputs]
+        return genai.types.Content(role="user", parts=parts)
+
+
+class ConverseLoop:
+    format, error = "bedrock", ClientError
+
+    def __init__(self, server):
+        self.client = ConverseClient(server, False).api
+        self.history = [{"role": "user", "content": [{"text": "Read all."}]}]
+
+    def body(self, context):
+        read = {"toolSpec": {"name": "read", "inputSchema": {"json": READ}}}
+        return {
+            "modelId": "us.anthropic.claude-sonnet-5-5",
+            "messages": self.history,
+            "toolConfig": {"tools": [read, *context.tools]},
+            "inferenceConfig": {"maxTokens": 300},
+        }
+
+    def ask(self, body):
+        reply = self.client.converse(**body)
+        blocks = reply["output"]["message"]["content"]
+        uses = [block["toolUse"] for block in blocks if "toolUse" in block]
+        calls = [(use["toolUseId"], use["name"], use["input"]) for use in uses]
+        return reply, calls, blocks[-1].get("text"), reply["usage"]
+
+    def summarise(self, request):
+        body = {"messages": request.messages, "toolConfig": {"tools": request.tools}}
+        reply, _, text, usage = self.ask(body | {"modelId": "us.anthropic.claude-sonnet-5-5"})
+        return Summary(text, usage, reply["stopReason"])
+
+    def results(self, outputs):
+        results = [{"toolUseId": i, "content": [{"text": text}]} for i, text in outputs]
+        return {"role": "user", "content": [{"toolResult": result} for result in results]}
+
+
+@pytest.mark.parametrize("loop", [GeminiLoop, ConverseLoop])
+@pytest.mark.parametrize(("strategy", "last_words"), [("auto", SECRET), ("summary", "Done.")])
+def test_whole_bodies_run_past_a_window_that_is_smaller_than_said(
+    loop, strategy, last_words, tmp_path
+):
+    def open_session():
+        options = {"format": loop.format, "strategy": strategy, "summarize": sdk.summarise}
+        return Context(tmp_path / "agent.db", session="s", **options)
+
+    with ScriptedModel(Script(), window=6_000, bind_thinking=True) as server:
+        sdk, calls = loop(server), True
+        while calls and len(server.requests) < 3 * STEPS:
+            with open_session() as context:
+                request = context.prepare_body(sdk.body(context))
+                try:
+                    said, calls, text, usage = sdk.ask(request.body)
+                except sdk.error as error:
+                    request = request.recover(error)
+                    said, calls, text, usage = sdk.ask(request.body)
+                request.record(usage)
+                outputs = [(i, context.dispatch(n, a, lambda a=a: read(a))) for i, n, a in calls]
+                sdk.history += [said, sdk.results(outputs)]
+                billed = context.stats()["usage"]["billed"]
+
+    answered = [request for request in server.requests if request.status == 200]
+    assert text == last_words
+    assert len(server.requests) - len(answered) == 1
+    assert billed["prompt_tokens"] == sum(request.prompt_tokens for request in answered)

@@ -34,6 +34,9 @@ def send(protocol, messages, **options):
 SYSTEM, TEXT = {"role": "system", "content": "Read only."}, item("text", text="And this.")
 SETTING = {"role": "system", "output_config": {"effort": "low"}}
 SEARCH, FOUND = item("server_tool_use", id="s"), item("web_search_tool_result", tool_use_id="s")
+HITS = FOUND | {"content": [{"url": "u"}]}
+CITING = TEXT | {"citations": [item("web_search_result_location", url="u")]}
+CLOCK = item("clock_call", call_id="c"), item("clock_call_output", call_id="c")
 DEFERRED = [user(), assistant(SEARCH, use("a")), user(result("a"))]
 FROM_PROGRAM = [assistant(use("b", caller={"tool_id": "s"})), user(result("b"))]
 STARTED = [user(), assistant(use("a")), user(result("a", status="running"))]
@@ -64,6 +67,13 @@ ANSWERS = ANSWER | {"parts": ANSWER["parts"] * 2}
             "must come first",
         ),
         ("anthropic", [*DEFERRED, assistant(FOUND)], [user(), assistant(FOUND)], "corresponding"),
+        (
+            "anthropic",
+            [user(), assistant(SEARCH, HITS, CITING)],
+            [user(), assistant(CITING)],
+            "citation",
+        ),
+        ("responses", CLOCK, CLOCK[1:], "not in the input"),
         ("anthropic", DEFERRED, [*DEFERRED, user()], "only `tool_result`"),
         ("anthropic", [*DEFERRED, *FROM_PROGRAM], [*DEFERRED, assistant()], "has no result"),
         ("anthropic", [*DEFERRED, *FROM_PROGRAM], [user(), *FROM_PROGRAM], "caller"),

@@ -40,7 +40,8 @@ class JudgedRun:
     def judge(self, messages):
         format = self.dialect.name
         field = {"responses": "input", "gemini": "contents"}.get(format, "messages")
-        sent = self._provider.send(format, {"model": "test", field: json.loads(as_json(messages))})
+        body = {"model": "test", field: json.loads(as_json(messages))}
+        sent = self._provider.send(format, body | {"toolConfig": {"tools": [{"systemTool": {}}]}})
         assert sent.status == 200, sent.outcome.message
         if self._types:
             assert_of_sdk_types(format, messages)

@@ -38,6 +38,7 @@ _UNREAD = frozenset({*MARKS, "type", "id", "call_id", "tool_use_id", "caller", "
 _PAYLOADS = ("data", "base64", "bytes", "file_data", "url", "image_url", "audio_url", "video_url")
 _HOLDERS = ("source", "file", "image_url", "input_audio", "audio_url", "video_url")
 _MEDIA_TYPES = ("media_type", "mime_type", "mimeType")
+_KINDS: dict[str, MediaKind] = {"image": "image", "audio": "audio", "video": "video"}
 _TEXT_TYPES = ("text/", "application/json", "application/xml")
 _DATA_URL = re.compile(r"data:([^;,]*)[^,]{0,200};base64,")
 _ENCODED = re.compile(r"[\w+/=-]{1000}", re.ASCII)
@@ -150,9 +151,7 @@ class Parts:
         if payload and media_type.startswith(_TEXT_TYPES):
             self.enclose(decode(payload).decode(errors="replace"))
             return
-        for other in ("image", "audio", "video"):
-            if media_type.startswith(other):
-                kind = other
+        kind = _KINDS.get(media_type.partition("/")[0], kind)
         part = {key: value for key, value in part.items() if key not in MARKS}
         self.media.append(media := measure(kind, payload, part, self.rates))
         self.opaque_tokens += media.tokens

@@ -27,12 +27,12 @@ class Chat(Protocol):
 
     def read(self, message: Json) -> Turn:
         text = text_of(message.get("content"))
-        if message["role"] == "tool":
-            return Turn("tool", results=[ToolResult(message["tool_call_id"], text)])
-        calls = [
-            ToolCall(c["function"]["name"], parse_arguments(c["function"]["arguments"]), c["id"])
-            for c in message.get("tool_calls") or []
-        ]
+        if message["role"] in ("tool", "function"):
+            call_id = message["tool_call_id" if message["role"] == "tool" else "name"]
+            return Turn("tool", results=[ToolResult(call_id, text)])
+        calls = list(map(_call, message.get("tool_calls") or []))
+        if function := message.get("function_call"):  # the API's first form of a call
+            calls.append(_call({"id": function["name"], "function": function}))
         return Turn(role_of(message), text, message.get("reasoning_content") or "", calls)
 
     def signed_thinking(self, message: Json) -> list[tuple[str, str | None]]:
@@ -134,3 +134,9 @@ def _usage(request: Request, reply: Reply) -> Json:
     elif request.vendor in ("openai", "openrouter"):
         usage["prompt_tokens_details"] |= cache_writes(request)
     return usage
+
+
+def _call(call: Json) -> ToolCall:
+    made = call.get("function") or call["custom"]
+    given = made["arguments"] if call.get("function") else made["input"]
+    return ToolCall(made["name"], parse_arguments(given), call["id"])

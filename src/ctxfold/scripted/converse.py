@@ -33,12 +33,15 @@ class Converse(Protocol):
         def of(key: str) -> list[Json]:
             return [block[key] for block in message["content"] if key in block]
 
+        # The reply that uses a server tool holds its result too.
+        uses = [use for use in of("toolUse") if use.get("type") != "server_tool_use"]
+        results = of("toolResult") if message["role"] == "user" else []
         return Turn(
             message["role"],
             text_of(message["content"]),
             "\n".join(text for text, _ in self.signed_thinking(message)),
-            [ToolCall(use["name"], use["input"], use["toolUseId"]) for use in of("toolUse")],
-            [ToolResult(result["toolUseId"], _result_text(result)) for result in of("toolResult")],
+            [ToolCall(use["name"], use["input"], use["toolUseId"]) for use in uses],
+            [ToolResult(result["toolUseId"], _result_text(result)) for result in results],
         )
 
     def pieces(self, message: Json) -> list[Piece]:

@@ -61,7 +61,8 @@ class Messages(Protocol):
 
     def order_error(self, body: Json, entries: Sequence[Entry]) -> str | None:
         messages = [entry.message for entry in entries]
-        return _system_error(messages) or _result_error(messages) or _server_tool_error(messages)
+        rules = (_system_error, _result_error, _server_tool_error, _citation_error)
+        return next(filter(None, (rule(messages) for rule in rules)), None)
 
     def whole(self, request: Request, reply: Reply) -> Json:
         content: list[Json] = []
@@ -152,6 +153,19 @@ def _server_tool_error(messages: list[Json]) -> str | None:
                 )
         if overdue := overdue & unanswered:
             return f"messages.{position}: the server tool call {min(overdue)} has no result"
+    return None
+
+
+def _citation_error(messages: list[Json]) -> str | None:
+    """From this error as clients quote it in their source, after they dropped old searches."""
+    found: set[str] = set()
+    for position, message in enumerate(messages):
+        for search in _of(message, "web_search_tool_result"):
+            if isinstance(hits := search.get("content"), list):
+                found.update(hit["url"] for hit in hits)
+        for citation in (c for text in _of(message, "text") for c in text.get("citations") or ()):
+            if citation["type"] == "web_search_result_location" and citation["url"] not in found:
+                return f"messages.{position}: Could not find search result for citation index."
     return None
 
 

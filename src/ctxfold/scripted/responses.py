@@ -21,9 +21,19 @@ from ctxfold.scripted.protocol import (
 
 AFTER = "_after_"
 """In an item's id, precedes the id of the reasoning that it was issued with."""
-_CLIENT_CALLS = ("function", "custom_tool", "shell", "local_shell", "apply_patch", "computer")
+_CLIENT_CALLS = (
+    "function",
+    "custom_tool",
+    "shell",
+    "local_shell",
+    "apply_patch",
+    "computer",
+    "video_metadata",
+    "video_read",
+)
 _CALLS = (*(f"{tool}_call" for tool in _CLIENT_CALLS), "tool_search_call")
 _OUTPUTS = (*(f"{tool}_call_output" for tool in _CLIENT_CALLS), "tool_search_output")
+_HOSTED_OUTPUTS = ("program_output", "clock_call_output", "multi_agent_call_output")
 
 
 class Responses(Protocol):
@@ -64,7 +74,10 @@ class Responses(Protocol):
         return Turn("tool" if kind == "mcp_approval_response" else "assistant")
 
     def order_error(self, body: Json, entries: Sequence[Entry]) -> str | None:
-        """An item that names an approval request or a program needs it earlier in the input."""
+        """An item that names an approval request or a hosted call needs it earlier in the input.
+
+        From the descriptions of these fields in the SDK's `ResponseInputItemParam`.
+        """
         if body.get("previous_response_id"):
             return "this server stores no responses; send the whole input"
         if any(entry.message.get("type") == "compaction_trigger" for entry in entries[:-1]):
@@ -72,8 +85,8 @@ class Responses(Protocol):
         known, unapproved = set(), set()
         for item in (entry.message for entry in entries):
             kind, approval = item.get("type"), item.get("approval_request_id")
-            program = item["call_id"] if kind == "program_output" else None
-            for wanted in (approval, program, (item.get("caller") or {}).get("caller_id")):
+            ended = item["call_id"] if kind in _HOSTED_OUTPUTS else None
+            for wanted in (approval, ended, (item.get("caller") or {}).get("caller_id")):
                 if wanted and wanted not in known:
                     return f"The {kind} refers to '{wanted}', which is not in the input."
             known |= {item.get("id"), item.get("call_id")}
