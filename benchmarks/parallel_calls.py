@@ -1,21 +1,25 @@
 """How the cost of `Context.prepare` grows with the number of parallel calls in one step.
 
-Each figure is the least CPU time of five runs, in a new in-memory session, for the request that
+Each figure is the least CPU time of three runs, in a new in-memory session, for the request that
 brings the step and all its results. Four times the calls should cost about four times as much.
 """
 
 import json
-import time
+
+from timing import cpu
 
 from ctxfold import Context, Profile
 
 SIZES = (500, 2_000)
+OUTPUTS = {
+    "short": lambda n: f"File {n} has {n * 7} rows.",
+    "all the same": lambda n: "".join(f"row {row}: parsed without warnings\n" for row in range(20)),
+    "too long to fit": lambda n: "".join(f"{n}.{row}: {n * row} crates\n" for row in range(60)),
+}
 
 
-def step(format, count):
-    calls = [
-        (f"call{n}", {"path": f"file{n}.txt"}, f"File {n} has {n * 7} rows.") for n in range(count)
-    ]
+def step(format, count, output):
+    calls = [(f"call{n}", {"path": f"file{n}.txt"}, output(n)) for n in range(count)]
     if format == "responses":
         made = [
             {"type": "function_call", "call_id": i, "name": "read", "arguments": json.dumps(a)}
@@ -45,19 +49,19 @@ def step(format, count):
     return [{"role": "assistant", "content": made}, {"role": "user", "content": results}]
 
 
-def milliseconds(format, count):
+def milliseconds(format, count, output):
     parts = {"gemini": {"parts": [{"text": "Go."}]}, "bedrock": {"content": [{"text": "Go."}]}}
     history = [{"role": "user", **parts.get(format, {"content": "Go."})}]
-    with Context(":memory:", model=Profile(window=1_000_000), format=format) as context:
+    with Context(":memory:", model=Profile(window=250 * count), format=format) as context:
         context.prepare(history)
-        history += step(format, count)
-        start = time.process_time()
-        context.prepare(history)
-        return (time.process_time() - start) * 1_000
+        history += step(format, count, output)
+        return cpu(context.prepare, history)
 
 
 if __name__ == "__main__":
-    print(f"| Format | {SIZES[0]} calls, ms | {SIZES[1]:,} calls, ms | Ratio |\n|---|---|---|---|")
-    for format in ("openai", "anthropic", "responses", "gemini", "bedrock"):
-        few, many = (min(milliseconds(format, size) for _ in range(5)) for size in SIZES)
-        print(f"| {format} | {few:.0f} | {many:.0f} | {many / few:.1f} |")
+    print(f"| Results | Format | {SIZES[0]} calls, ms | {SIZES[1]:,} calls, ms | Ratio |")
+    print("|---|---|---|---|---|")
+    for name, output in OUTPUTS.items():
+        for format in ("openai", "anthropic", "responses", "gemini", "bedrock"):
+            few, many = (min(milliseconds(format, n, output) for _ in range(3)) for n in SIZES)
+            print(f"| {name} | {format} | {few:.0f} | {many:.0f} | {many / few:.1f} |")

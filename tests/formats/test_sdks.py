@@ -286,7 +286,7 @@ def test_whole_bodies_run_past_a_window_that_is_smaller_than_said(
                     request = request.recover(error)
                     said, calls, text, usage = sdk.ask(request.body)
                 request.record(usage)
-                outputs = [(i, context.dispatch(n, a, lambda a=a: read(a))) for i, n, a in calls]
+                outputs = [(i, context.dispatch(n, a, lambda _, a: read(a))) for i, n, a in calls]
                 sdk.history += [said, sdk.results(outputs)]
                 billed = context.stats()["usage"]["billed"]
 

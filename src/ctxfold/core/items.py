@@ -222,6 +222,21 @@ class Unit:
                     waiting[id(call)] = call
         return list(waiting.values())
 
+    def index(self, number: int) -> int | None:
+        """Return where a message is among its items, which as a rule follow each other."""
+        guess = number - self.number
+        if 0 <= guess < len(self.items) and self.items[guess].number == number:
+            return guess
+        return next((at for at, item in enumerate(self.items) if item.number == number), None)
+
+    def with_masked(self, number: int, text: str | None) -> Unit:
+        if (index := self.index(number)) is None or self.items[index].dropped:
+            return self
+        items = list(self.items)
+        old, items[index] = items[index], items[index].masked(text)
+        tokens = self.tokens - old.tokens + items[index].tokens
+        return Unit(tuple(items), self.number, self.last, self.step, tokens)
+
     def with_items(self, items: tuple[Item, ...]) -> Unit:
         tokens = sum([item.tokens for item in items if not item.dropped])
         return Unit(items, self.number, items[-1].number, self.step, tokens)

@@ -191,7 +191,7 @@ class Surface:
     def shown(self, number: int) -> Item | None:
         """Return a message as the model sees it, masked or not, or None if it is covered."""
         unit = self.units[self.holder(number)]
-        return next((item for item in unit.items if item.number == number), None)
+        return None if (index := unit.index(number)) is None else unit.items[index]
 
     def recent_start(self, steps: int) -> int:
         """Return the position where the last `steps` replies, as far as visible, begin."""
@@ -245,8 +245,7 @@ class Surface:
 
     def _outcome(self, edit: Replace | Mask | Append | Restore, old: list[Unit]) -> list[Unit]:
         if isinstance(edit, Mask):
-            items = (i.masked(edit.text) if i.ref == edit.ref else i for i in old[0].items)
-            return [old[0].with_items(tuple(items))]
+            return [old[0].with_masked(int(edit.ref[1:]), edit.text)]
         if isinstance(edit, Restore):
             self.hidden_by[edit.ref] = ""
             for unit in filter(attrgetter("note"), old[0].covers):
