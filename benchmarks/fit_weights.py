@@ -22,12 +22,12 @@ import numpy as np
 from ctxfold.core.items import Item
 from ctxfold.core.surface import Surface
 from ctxfold.formats import FORMATS
-from ctxfold.policies import forecast
-from ctxfold.policies.appraisal import string_tokens
-from ctxfold.policies.forecast import Network
-from ctxfold.policies.horizon import Reader
-from ctxfold.policies.passages import Origin, strings_of
-from ctxfold.policies.strings import Floats, Ints, strings_in
+from ctxfold.policies.keep import forecast
+from ctxfold.policies.keep.forecast import Network
+from ctxfold.policies.keep.selection import string_tokens
+from ctxfold.policies.keep.sightings import Scanner
+from ctxfold.policies.keep.strings import Floats, Ints, strings_in
+from ctxfold.policies.keep.texts import Origin, strings_of
 
 SHIPPED = Path(forecast.__file__).with_name("weights.json")
 RECENT_STEPS = 5
@@ -85,24 +85,24 @@ def needs_by_step(transcript: list[Item], known: set[int]) -> list[dict[int, int
     """For each reply, return the earlier strings that it uses, and when each was last seen."""
     needs: list[dict[int, int]] = [{}]
     last_seen: dict[int, int] = {}
-    for item, passages in Reader().read(transcript).items():
+    for item, texts in Scanner().read(transcript).items():
         if item.role == "assistant":
-            used = set(strings_of(p for p in passages if p.origin in USES).key.tolist())
+            used = set(strings_of(p for p in texts if p.origin in USES).key.tolist())
             needs.append({key: last_seen[key] for key in used - known if key in last_seen})
-        last_seen.update(dict.fromkeys(strings_of(passages).key.tolist(), len(needs) - 1))
+        last_seen.update(dict.fromkeys(strings_of(texts).key.tolist(), len(needs) - 1))
     return needs
 
 
 def examples_of(path: Path, known: set[int]) -> Iterator[Examples]:
-    transcript, reader, random = read_run(path), Reader(), np.random.default_rng(0)
+    transcript, reader, random = read_run(path), Scanner(), np.random.default_rng(0)
     needs = needs_by_step(transcript, known)
     replies_at = [item.number - 1 for item in transcript if item.role == "assistant"]
     for step in range(EVERY + RECENT_STEPS, len(replies_at) - RECENT_STEPS, EVERY):
-        horizon = reader.horizon(transcript[: replies_at[step]])
-        assert horizon
-        stays = (horizon.origin >= Origin.PROSE) | (horizon.age < RECENT_STEPS)
-        chosen = np.sort(np.delete(horizon.latest, horizon.string[stays]))
-        index = {key: at for at, key in enumerate(horizon.sightings.key[chosen].tolist())}
+        seen = reader.sightings(transcript[: replies_at[step]])
+        assert seen
+        stays = (seen.origin >= Origin.PROSE) | (seen.age < RECENT_STEPS)
+        chosen = np.sort(np.delete(seen.latest, seen.string[stays]))
+        index = {key: at for at, key in enumerate(seen.strings.key[chosen].tolist())}
         replies = []
         for delay, need in enumerate(needs[step + 1 : step + FORESIGHT], 1):
             if lost := [index[key] for key, seen in need.items() if seen <= step and key in index]:
@@ -114,8 +114,8 @@ def examples_of(path: Path, known: set[int]) -> Iterator[Examples]:
         place = np.cumsum(sampled) - 1
         yield Examples(
             project=path.name.split("__")[1],
-            facts=forecast.evidence(horizon, chosen[sampled]),
-            tokens=string_tokens(horizon, chosen[sampled]),
+            facts=forecast.evidence(seen, chosen[sampled]),
+            tokens=string_tokens(seen, chosen[sampled]),
             weight=1 / rate[sampled],
             replies=[(discount, place[needed]) for discount, needed in replies],
         )

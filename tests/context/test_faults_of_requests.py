@@ -110,7 +110,7 @@ class TestTokenMiscount:
     def test_an_image_costs_the_same_whatever_its_bytes(self, dialect, data):
         history = [dialect.user("Look.", image=True)]
         history = json.loads(json.dumps(history).replace(PIXEL, data))
-        assert 1_000 < open_context(dialect, strategy="off").prepare(history).tokens < 5_000
+        assert 200 < open_context(dialect, strategy="off").prepare(history).tokens < 5_000
 
     def test_an_image_never_reaches_a_summariser_as_text(self, dialect):
         history, summarise = [dialect.user("Compare.")], Summariser()

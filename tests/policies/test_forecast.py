@@ -9,9 +9,9 @@ import pytest
 from support.coding_runs import Run, source_lines
 
 from ctxfold.core.items import Item
-from ctxfold.policies.forecast import evidence
-from ctxfold.policies.horizon import Reader
-from ctxfold.policies.strings import Kind, strings_in
+from ctxfold.policies.keep.forecast import evidence
+from ctxfold.policies.keep.sightings import Scanner
+from ctxfold.policies.keep.strings import Kind, strings_in
 
 FIT = Path(__file__).parents[2] / "benchmarks" / "fit_weights.py"
 
@@ -50,16 +50,16 @@ def test_a_reply_that_arrives_in_several_items_is_one_step():
     reply = [Item("assistant", text, continues=True) for text in ("Reading.", "Still reading.")]
     again = [Item("assistant", text, continues=True) for text in ("Editing.", "Still editing.")]
 
-    horizon = Reader().horizon([Item("user", "Go."), *reply, Item("user", "Go on."), *again])
+    seen = Scanner().sightings([Item("user", "Go."), *reply, Item("user", "Go on."), *again])
 
-    assert horizon.passage_age.tolist() == [2, 1, 1, 1, 0, 0]
+    assert seen.text_age.tolist() == [2, 1, 1, 1, 0, 0]
 
 
 def test_the_shipped_weights_are_for_the_inputs_that_the_code_gives():
-    horizon = Reader().horizon([Item("user", "Mend the parcel_router.")])
-    weights = json.loads(files("ctxfold.policies").joinpath("weights.json").read_text("utf-8"))
+    seen = Scanner().sightings([Item("user", "Mend the parcel_router.")])
+    weights = json.loads(files("ctxfold.policies.keep").joinpath("weights.json").read_text("utf-8"))
 
-    assert list(evidence(horizon, horizon.latest)) == weights["inputs"]
+    assert list(evidence(seen, seen.latest)) == weights["inputs"]
 
 
 def test_fitting_gives_the_same_weights_in_every_process(tmp_path):

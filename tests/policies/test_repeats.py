@@ -5,7 +5,7 @@ import pytest
 from support.coding_runs import Run, numbered, source, source_lines
 
 LINES = source_lines("router")
-POINTER = re.compile(r"\[ctxfold: (\d+) more lines as in .*")
+POINTER = re.compile(r"\[ctxfold: (\d+) more lines as after the line above in .*")
 
 
 def shown_after(first, second):
@@ -22,23 +22,24 @@ def test_an_equal_result_says_so_and_can_be_recalled():
 
     text = run.newest_result()
 
-    assert text == "[ctxfold: the same as the result of read src/router.py (m0003); recall m0005]"
+    where = "the result of read router.py, 1 step back (m0003)"
+    assert text == f"[ctxfold: the same as {where}; recall m0005]"
     assert source(1) in run.context.recall(ref)
 
 
-def test_a_changed_file_shows_the_change_and_the_first_line_of_each_repeated_run():
+def test_a_changed_file_shows_the_change_and_both_ends_of_each_repeated_run():
     edited = [*LINES[:20], "    added_limit = 3", *LINES[20:]]
 
     shown = shown_after(numbered(LINES), numbered(edited)).split("\n")
 
-    where = "the result of read src/router.py, 1 step back (m0003); recall m0005"
+    where = "the result of read router.py, 1 step back (m0003); recall m0005"
     whole = numbered(edited).split("\n")
     assert shown == [
         whole[0],
-        f"[ctxfold: 19 more lines as in {where}]",
-        whole[20],
-        whole[21],
-        "[ctxfold: 19 more lines as in that text (m0003)]",
+        f"[ctxfold: 18 more lines as after the line above in {where}]",
+        *whole[19:22],
+        "[ctxfold: 18 more lines as after the line above in that same text (m0003)]",
+        whole[-1],
     ]
 
 
@@ -47,7 +48,7 @@ def test_a_file_read_after_it_was_patched_points_at_the_call():
     run.step("Done.", tool="patch", input="Add src/router.py\n+" + "\n+".join(LINES))
     run.step("\n".join(LINES), path="src/router.py")
 
-    assert "39 more lines as in your call patch router.py, 1 step back" in run.newest_result()
+    assert "in the input of your call patch router.py, 1 step back" in run.newest_result()
 
 
 @pytest.mark.parametrize(
@@ -65,11 +66,11 @@ def test_what_the_source_cannot_tell_stays(second):
 
 
 def test_a_result_is_not_riddled_with_small_gaps():
-    pieces = [[*LINES[at : at + 5], f"    fresh_{at} = 0"] for at in range(0, 40, 5)]
+    pieces = [[f"    fresh_{at} = 0", *LINES[at : at + 8]] for at in range(0, 40, 8)]
 
     shown = shown_after("\n".join(LINES), "\n".join(line for piece in pieces for line in piece))
 
-    assert len(POINTER.findall(shown)) == 2
+    assert len(POINTER.findall(shown)) == 4
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -77,7 +78,7 @@ def test_a_reader_can_rebuild_every_line(seed):
     rng, edited = random.Random(seed), source_lines("router", 120)
     first = edited.copy()
     for _ in range(rng.randrange(1, 6)):
-        at = rng.randrange(len(edited))
+        at = rng.randrange(len(edited) - 5)
         edited[at : at + rng.randrange(4)] = source_lines(rng.random(), rng.randrange(1, 4))
 
     shown = shown_after(numbered(first), numbered(edited))

@@ -12,14 +12,26 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
 from ctxfold.core.errors import invalid
-from ctxfold.core.items import Call, Item, Unit
-from ctxfold.core.quoting import fence, quote, speaker
+from ctxfold.core.items import HARNESS, Call, Item, Unit
+from ctxfold.core.quoting import fence, quote, speaker, without_middle
 from ctxfold.core.settings import Settings
 from ctxfold.core.surface import Surface
 
 PINNED = "pinned:"
 """Starts the memory key of each message that a person restored."""
-_LATEST_ONLY = frozenset({"todo_write"})
+RELEASED = "released:"
+"""The same for each long protected message that had to give way when the window was full."""
+ENDS_TOKENS = 160
+"""What stays of a released message: its two ends, where a request about a paste usually is."""
+_LONGEST_CAPTION = 200
+_CAPTION_REACH = 40
+_PLAN_TOOLS = frozenset({"todowrite", "writetodos", "updateplan", "updatetodolist", "exitplanmode"})
+_QUESTION_TOOLS = re.compile(
+    r"ask(?:the)?(?:user|human|followup|clarif)\w*|(?:ask)?questions?|requestuserinput\w*|human"
+)
+"""Like `_PLAN_TOOLS`, in the spelling of `_plain_name`."""
+_USER_STOPPED_CALL = ("The user doesn't want to proceed with this tool use.", "the user said:")
+"""How Claude Code passes on what the user typed in refusing a call."""
 _FOLDABLE_NOTES = frozenset({"fold", "stub", "receipt", "purge", "nudge", "reminder"})
 _TAG = re.compile(r"<(/?)protect>", re.IGNORECASE)
 _PATH_SEPARATORS = re.compile(r"""[\s"'=;|<>]+""")
@@ -42,6 +54,76 @@ def protected_spans(text: str) -> list[str]:
     return [span for span in spans if span.strip()]
 
 
+def is_plan(call: Call) -> bool:
+    """Tell whether a call writes a whole plan or to-do list, which the next one replaces."""
+    return _plain_name(call.name) in _PLAN_TOOLS
+
+
+def is_users_answer(item: Item) -> bool:
+    """Tell whether a tool's result holds words that the user typed."""
+    if not item.answers:
+        return False
+    opening, lead = _USER_STOPPED_CALL
+    if item.failed and item.text.startswith(opening) and lead in item.text:
+        return True
+    return bool(_QUESTION_TOOLS.fullmatch(_plain_name(item.answers.name)))
+
+
+@lru_cache(maxsize=1_024)
+def _plain_name(tool: str) -> str:
+    """Spell `TodoWrite`, `todo_write` and `mcp__tasks__todo-write` alike."""
+    return re.sub(r"[^a-z]", "", re.split(r"__|[./:]", tool)[-1].lower())
+
+
+def is_tool_screenshot(surface: Surface, item: Item) -> bool:
+    """Tell whether a user's message is really a tool's output.
+
+    Some APIs take no images in results, so agents send them in a message of their own just after.
+    Its text, if any, counts as the user's words unless the agent captioned the last one alike.
+    """
+    item = item.unmasked
+    if item.role != "user" or not _follows_result(surface, item):
+        return False
+    if not item.text.strip():
+        return True
+    before = surface.transcript[max(item.number - 1 - _CAPTION_REACH, 0) : item.number - 1]
+    last = next((other for other in reversed(before) if other.role == "user"), None)
+    if not last or len(item.text) > _LONGEST_CAPTION or not _follows_result(surface, last):
+        return False
+    return re.sub(r"\w*\d\w*", "", last.text) == re.sub(r"\w*\d\w*", "", item.text)
+
+
+def _follows_result(surface: Surface, item: Item) -> bool:
+    """Tell whether a message holds images, and only such messages part it from a result."""
+    for index in range(item.number - 1, max(item.number - _CAPTION_REACH, -1), -1):
+        other = surface.transcript[index]
+        if other.role == "result":
+            return True
+        if other.role != "user" or {media.kind for media in other.media} != {"image"}:
+            break
+    return False
+
+
+def current_request(surface: Surface) -> int:
+    """Return the number of the user's newest message, or 0."""
+    for index in range(surface.latest.get("user", 0) - 1, -1, -1):
+        item = surface.transcript[index]
+        if item.role == "user" and not is_tool_screenshot(surface, item):
+            return item.number
+    return 0
+
+
+def is_current_request(surface: Surface, item: Item) -> bool:
+    if item.role != "user" or is_tool_screenshot(surface, item):
+        return False
+    return item.number == current_request(surface)
+
+
+def task_number(surface: Surface) -> int:
+    """Return the number of the user's first message, or 0."""
+    return next((item.number for item in surface.transcript if item.role == "user"), 0)
+
+
 class Protection:
     def __init__(self, settings: Settings) -> None:
         self._rules = settings.compress
@@ -50,19 +132,27 @@ class Protection:
 
     def is_verbatim(self, surface: Surface, item: Item) -> bool:
         """Tell whether the whole of a message must survive any summary."""
-        if item.role in ("user", "system"):
-            return item.role == "system" or self._rules.protect_user_messages
+        if item.role == "system":
+            return True
+        if self.is_released(surface, item):
+            return False
+        if item.role == "user":
+            return self._rules.protect_user_messages and not is_tool_screenshot(surface, item)
         if item.role == "host":
             return item.source in self._rules.protected_sources
         if not (call := item.answers):
             return False
+        if item.source == HARNESS or (self._rules.protect_user_messages and is_users_answer(item)):
+            return True
         if call.name in self._rules.protected_tools:
-            latest = surface.latest.get(f"tool:{call.name}")
-            return call.name not in _LATEST_ONLY or item.number == latest
+            return not is_plan(call) or item.number == surface.latest.get(f"tool:{call.name}")
         return bool(self._names_protected_file and self._names_protected_file(call))
 
     def is_pinned(self, surface: Surface, item: Item) -> bool:
         return bool(surface.memory) and f"{PINNED}{item.number}" in surface.memory
+
+    def is_released(self, surface: Surface, item: Item) -> bool:
+        return bool(surface.memory) and f"{RELEASED}{item.number}" in surface.memory
 
     def may_mask(self, surface: Surface, item: Item) -> bool:
         return item.maskable and not (
@@ -75,7 +165,7 @@ class Protection:
             return unit.note.kind in _FOLDABLE_NOTES and not unit.note.part_of
         return all(
             not self.is_verbatim(surface, item) and not self.is_pinned(surface, item)
-            if item.role in ("assistant", "result")
+            if item.role in ("assistant", "result") or is_tool_screenshot(surface, item)
             else _is_obsolete(surface, item)
             for item in unit.items
         )
@@ -84,17 +174,19 @@ class Protection:
         """Say why no summary may cover this unit, or return "" if one may."""
         if unit.note:
             reasons = {"foreign": "of an unknown version", "expansion": "restored by a person"}
+            if not self._rules.summarize_native_checkpoints:
+                reasons["native"] = "the host's own summary"
             return reasons.get(unit.note.kind, "")
         for item in unit.items:
             if item.role == "system":
                 return "a standing instruction"
-            if item.number == surface.latest.get("user"):
+            if is_current_request(surface, item):
                 return "the user's current request"
             if item.superseded_by_next and not _is_obsolete(surface, item):
                 return "the host's current state"
             if self.is_pinned(surface, item):
                 return "restored by a person"
-            if item.opaque_tokens and self.is_verbatim(surface, item):
+            if (item.media or item.opaque_tokens) and self.is_verbatim(surface, item):
                 return "protected, with parts that cannot be quoted"
         return ""
 
@@ -107,6 +199,9 @@ class Protection:
         """Quote whatever among these messages must stay verbatim."""
         for item in originals:
             if not self.is_verbatim(surface, item):
+                if self.is_released(surface, item):
+                    ends = without_middle(item.text, ENDS_TOKENS, item.ref, surface.names.recall)
+                    yield f"{item.ref} {speaker(item)}, shortened:\n{fence(ends)}"
                 yield from self.quoted_spans(item)
             elif call := item.answers:
                 yield f"call of {call.name}:\n{fence(call.arguments)}\n{quote([item])}"

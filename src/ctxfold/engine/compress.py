@@ -17,7 +17,7 @@ from ctxfold.core.protection import Protection
 from ctxfold.core.quoting import heading, one_line
 from ctxfold.core.refs import span_ref
 from ctxfold.core.settings import Compress
-from ctxfold.core.spans import last_opening
+from ctxfold.core.spans import may_replace
 from ctxfold.core.tokens import estimate
 from ctxfold.policies.blocks import compose
 from ctxfold.policies.ranges import Ranges
@@ -107,10 +107,7 @@ def leave_receipt(draft: Draft, conditions: Conditions, protection: Protection) 
         return
     stored = [_STORED.fullmatch(line) for line in unit.results[0].text.split("\n")]
     blocks = [match[1] for match in stored if match and match[1] in surface.notes]
-    if (
-        len(blocks) == len(stored)
-        and last_opening(surface, conditions, position, position + 1) > position
-    ):
+    if len(blocks) == len(stored) and may_replace(surface, conditions, position, position + 1):
         prose = [item.text for item in unit.items if item.role == "assistant" and item.text.strip()]
         said = "; with it you said" if prose else ""
         span = span_ref(unit.number, unit.last)

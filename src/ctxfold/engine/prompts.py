@@ -47,8 +47,9 @@ _INTEGER: Json = {"type": "integer"}
 DCP_CONTEXT = Tool("dcp_context", "List the context's cuts and sizes, for {compress}.", _object(""))
 RECALL = Tool(
     "recall",
-    "Read hidden messages exactly, by ref: m0007, m0007-m0012 or b2. Long text comes in pages.",
-    _object("ref", ref=_TEXT, offset=_INTEGER),
+    "Read hidden messages exactly, by ref: m0007, m0007-m0012 or b2. Long text comes in pages; "
+    "offset and length pick a passage.",
+    _object("ref", ref=_TEXT, offset=_INTEGER, length=_INTEGER),
 )
 SEARCH_HISTORY = Tool(
     "search_history",

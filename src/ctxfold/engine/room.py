@@ -17,7 +17,9 @@ from ctxfold.engine.effects import Steps
 from ctxfold.engine.summaries import SMALLEST_BLOCK_TOKENS, Summariser, block_maker
 from ctxfold.engine.transitions import announce
 from ctxfold.policies.fit import Ladder
-from ctxfold.policies.fold import Folder
+from ctxfold.policies.fold import FoldPolicy
+from ctxfold.policies.media import keep_within_limits
+from ctxfold.policies.pastes import Pastes
 from ctxfold.policies.windows import Clearing
 
 # Shares of the room. The first is below the point at which dsh starts its own compaction.
@@ -33,12 +35,13 @@ Mend = Callable[[Draft, bool], None]
 
 class RoomMaker:
     def __init__(
-        self, settings: Settings, protection: Protection, folder: Folder, mend: Mend
+        self, settings: Settings, protection: Protection, folds: FoldPolicy, mend: Mend
     ) -> None:
         self._settings, self._protection = settings, protection
-        self._folder, self._mend = folder, mend
+        self._folds, self._mend = folds, mend
 
     def run(self, draft: Draft, conditions: Conditions, requested: bool) -> Steps[None]:
+        conditions = conditions._replace(room=keep_within_limits(draft, conditions))
         before = draft.surface.tokens
         if before <= _TRIGGER * conditions.room and not requested:
             return
@@ -54,7 +57,7 @@ class RoomMaker:
         self, draft: Draft, sent: Surface, conditions: Conditions, requested: bool
     ) -> Steps[None]:
         steps = self._settings.compress.retain_recent_steps
-        ladder = Ladder(draft, conditions, self._protection, self._folder, steps)
+        ladder = Ladder(draft, conditions, self._protection, self._folds, steps)
         goal, crowded = int(_GOAL * conditions.room), int(_STILL_CROWDED * conditions.room)
         ladder.excerpt_oversized()
         # A summary that was asked for comes first, or a fold would leave it nothing to save.
@@ -82,7 +85,10 @@ class RoomMaker:
         if not (conditions.can_summarize and settings.fold.summarize):
             return False
         end = surface.recent_start(max(settings.compress.retain_recent_steps, 1))
-        clearing = Clearing(surface, conditions, self._protection, end)
+        trial, rules = draft.branch(), settings.transition
+        if surface.tokens > conditions.room:
+            Pastes(trial, conditions, self._protection, end).release(int(_GOAL * conditions.room))
+        clearing = Clearing(trial.surface, conditions, self._protection, end)
         least = SMALLEST_BLOCK_TOKENS if requested else 2 * _WORTHWHILE * conditions.room
         if clearing.tokens < least:
             return False
@@ -91,7 +97,6 @@ class RoomMaker:
         end = clearing.spans[-1][1]
         last = surface.units[end - 1].last
         sent_end = bisect_right(sent.units, last, key=attrgetter("number"))
-        trial, rules = draft.branch(), settings.transition
         if not requested:  # a longer summary would be paid for and then be of no use
             rules = replace(
                 rules, summary_tokens=min(rules.summary_tokens, clearing.tokens * 2 // 3)
@@ -112,6 +117,8 @@ class RoomMaker:
 def _force_fit(draft: Draft, ladder: Ladder, room: int) -> None:
     """Go down the rungs that cost the model something. Each leaves slack for a wrong estimate."""
     goal = int(_TRIGGER * room)
+    if draft.surface.tokens > room:
+        ladder.shorten_pastes(int(_GOAL * room))
     if draft.surface.tokens > room:
         ladder.drop_recent_steps(goal)
     if draft.surface.tokens > room and ladder.drop_newest_arguments():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,11 +12,33 @@ from ctxfold.core.quoting import one_line
 
 _LONGEST_SHORT = 400
 _OPENING = 200
-_MOST_FILES = 4
+_MOST_PATHS = 8
 _LONGEST_REMEMBERED = 2_000
-_GIST = 22
-_FILE = re.compile(r"(?<![\w.-])[\w-][\w.-]{0,80}\.[A-Za-z]{1,5}(?![\w./\\(-])")
-_OUTER_FOLDERS = re.compile(r"(?<![\w.~/-])[\w.~@/-]*/(?=[\w.-]+/[\w.-])")
+_COMMAND_KEYS = ("command", "cmd", "commands")
+_PATH = re.compile(
+    r"(?<![\w./~@-])(?:[\w.~@-]{0,80}/){0,24}\.?[\w-][\w.-]{0,80}\.[A-Za-z]\w{0,4}(?![\w./\\(-])"
+)
+_PATH_KEY = re.compile(r"path$|file(?:_?name)?$", re.IGNORECASE)
+PATCHED_FILE = re.compile(
+    r"^(?:\*\*\* (?:Add|Update|Delete) File: |\*\*\* Move to: |\+\+\+ (?:b/)?)(\S[^\t\n]*)", re.M
+)
+"""A line of a patch that names a file, in OpenAI's format or in a unified diff."""
+
+_NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_READS = re.compile(
+    r"(?:\w+ )?(?:search|fetch|snapshot|screenshot|grep)"
+    r"|(?:read|get|list|search|grep|glob|find|view|ls|cat|fetch|show|describe|lookup|recall)\b.*"
+)
+_MAY_WRITE = re.compile(
+    r"\b(?:and|or|add|clear|create|delete|edit|remove|replace|save|set|update|write)\b"
+)
+_QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\`$]|\\.|\$(?!\())*"|\d?>\s*/dev/null|2>&1""")
+_READING_COMMAND = re.compile(
+    r"\s*(?:$|(?:cd|cat|ls|head|tail|grep|egrep|rg|nl|wc|pwd|tree|stat|file|which|echo|printf|cut"
+    r"|tr|jq|diff|du|view)(?:\s|$)"
+    r"|sed -n\b(?!.* (?:-i|--in-place))|sort\b(?!.* -o)|find\b(?!.* -(?:delete|exec|ok|fprint))"
+    r"|git (?:-C \S+ |--no-pager )*(?:status|diff|log|show|grep|blame|ls-files|rev-parse)\b)"
+)
 
 
 class Arguments(NamedTuple):
@@ -23,8 +46,16 @@ class Arguments(NamedTuple):
     """The strings of one line: paths, commands, patterns."""
     long: list[tuple[str, str]]
     """The others, each with its key: what the call writes, runs or replaces."""
-    files: tuple[str, ...]
-    """The files that it seems to be about, without their folders."""
+    paths: tuple[str, ...]
+    """The files that it seems to be about, as it spells them."""
+    command: str
+    """The shell command that it runs, if any."""
+    only_reads: bool
+    """It surely changes nothing. A call that we cannot judge counts as changing something."""
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(map(file_name, self.paths)))
 
 
 def read_arguments(call: Call) -> Arguments:
@@ -32,37 +63,60 @@ def read_arguments(call: Call) -> Arguments:
 
 
 def _read(call: Call) -> Arguments:
-    short, long = [], []
-    for key, text in call.strings():
-        if "\n" in text or len(text) > _LONGEST_SHORT:
-            long.append((key, text))
-        elif text:
-            short.append(text)
-    # A patch or a script has no argument for its file, but names it near the start.
-    openings = [text[:_OPENING] for _, text in long] if len(short) + len(long) <= 2 else []
-    texts = short + openings
-    paths = [text for text in texts if "/" in text] or texts
-    files = dict.fromkeys(_FILE.findall(" ".join(paths[:_MOST_FILES])))
-    return Arguments(short, long, tuple(files)[:_MOST_FILES])
+    strings = [(key, text) for key, text in call.strings() if text]
+    long = [(key, text) for key, text in strings if is_long(text)]
+    short = [text for _, text in strings if not is_long(text)]
+    words = [text for key, text in strings if key in _COMMAND_KEYS]
+    is_wrapped = len(words) == 3 and words[1] in ("-c", "-lc")  # ["bash", "-lc", "ls"]
+    command = words[2] if is_wrapped else " ; ".join(words)
+    paths = tuple(dict.fromkeys(_paths(strings, command)))[:_MOST_PATHS]
+    posts = any(key == "method" and text.upper() != "GET" for key, text in strings)
+    return Arguments(short, long, paths, command, not posts and _only_reads(call.name, command))
 
 
-_remembered = lru_cache(maxsize=256)(_read)
+_remembered = lru_cache(maxsize=1_024)(_read)
+
+
+def is_long(text: str) -> bool:
+    return "\n" in text or len(text) > _LONGEST_SHORT
+
+
+def is_command_key(key: str) -> bool:
+    return key in _COMMAND_KEYS
+
+
+def file_name(path: str) -> str:
+    return path.replace("\\", "/").rstrip("/").rpartition("/")[2]
 
 
 def tool_name(call: Call) -> str:
     return one_line(call.name, 64)
 
 
-def gist(call: Call) -> str:
-    """Say in a few words, on one line, what a call was about."""
-    short, long, files = read_arguments(call)
-    if long and files:
-        return " ".join(files)
-    first = short[0] if short else long[0][1] if long else ""
-    words = one_line(_OUTER_FOLDERS.sub("", first[:_LONGEST_SHORT]), _LONGEST_SHORT)
-    if len(words) <= _GIST:
-        return words if not files or files[0] in words else f"{words} {files[0]}"
-    if not files or files[0] in words[:_GIST]:
-        return f"{words[:_GIST]}…"
-    opening = words.split(" ", 1)[0]
-    return files[0] if files[0] in opening else f"{opening[:_GIST]}… {files[0]}"
+def name_words(name: str) -> str:
+    """Spell a tool's name as words, without its server: `mcp__mail__sendDraft` is "send draft"."""
+    return " ".join(_NAME_WORD.findall(name.rpartition("__")[2])).lower()
+
+
+def _paths(strings: list[tuple[str, str]], command: str) -> Iterator[str]:
+    patched = [path for _, text in strings if "\n" in text for path in PATCHED_FILE.findall(text)]
+    if named := [text for key, text in strings if _PATH_KEY.search(key) and not is_long(text)]:
+        yield from named
+    elif patched:
+        yield from patched
+    else:
+        # A script has no argument for its file, but names it near the start.
+        for text in [command] if command else [text for _, text in strings[:_MOST_PATHS]]:
+            yield from _PATH.findall(text[: _OPENING if is_long(text) else None])
+
+
+def _only_reads(name: str, command: str) -> bool:
+    if not command:
+        words = name_words(name)
+        return bool(_READS.fullmatch(words)) and not _MAY_WRITE.search(words)
+    if len(command) > _LONGEST_REMEMBERED:
+        return False
+    bare = _QUOTED.sub("", command)
+    if re.search(r"[>`]|[$<]\(|<<", bare):
+        return False
+    return all(map(_READING_COMMAND.match, re.split(r"[;&|\n]", bare)))

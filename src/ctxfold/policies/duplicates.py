@@ -13,7 +13,7 @@ from ctxfold.core.items import Call, Item
 from ctxfold.core.protection import Protection
 from ctxfold.core.settings import Deduplication
 from ctxfold.core.surface import Surface
-from ctxfold.policies.repeats import pointer
+from ctxfold.policies.pointers import same_as
 
 _SMALLEST_TOKENS = 64
 
@@ -39,7 +39,10 @@ def duplicates(
         if later is None:
             copies.append(item)
         elif surface.holder(item.number) < end and protection.may_mask(surface, item):
-            yield Mask(item.ref, pointer(item, later, surface.names.recall), "duplicate")
+            if text := same_as(surface, item, later):
+                yield Mask(item.ref, text, "duplicate")
+            else:  # a note stands between the two, so this copy stays for those before it
+                copies.insert(0, item)
 
 
 def _same(call: Call, other: Call | None) -> bool:

@@ -1,7 +1,8 @@
 """Folds old steps into notes, by code alone.
 
-Each stretch of steps between the user's messages becomes a ledger. What is worth keeping of their
-output goes into the last one, or under pressure from the window into a note of its own.
+Each stretch of steps between the user's messages becomes one note, with an entry for each call.
+The passages worth keeping go into a last note of their own. So the next fold can replace those
+and leave the notes before them as they are, for the provider's cache to serve.
 """
 
 from __future__ import annotations
@@ -12,61 +13,62 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
-from ctxfold.core.edits import Cause
+from ctxfold.core.edits import Cause, NoteKind
 from ctxfold.core.items import Unit
 from ctxfold.core.protection import Protection
 from ctxfold.core.settings import Settings
-from ctxfold.core.spans import runs
+from ctxfold.core.spans import may_replace, runs
 from ctxfold.core.surface import Surface
 from ctxfold.core.tokens import MESSAGE_TOKENS, estimate
 from ctxfold.policies.economics import best_start
-from ctxfold.policies.ledger import has_excerpts, ledger, ledger_tokens, with_excerpts
+from ctxfold.policies.fold_text import (
+    Detail,
+    FoldText,
+    has_excerpts,
+    tells_more_than,
+    tokens_without_output,
+    with_excerpts,
+)
+from ctxfold.policies.media import hide_media, old_user_images
 
 if TYPE_CHECKING:
-    from ctxfold.policies.appraisal import Appraisal, Appraiser
+    from ctxfold.policies.keep.selection import Selection, Selector
 
 _REACH = 2_400
 """Messages. Only the window or an expired cache folds anything older."""
 _KEPT_AT_FIRST = 0.3
 _HALVING_STEPS = 20
-"""With `_KEPT_AT_FIRST`, a guess at the share kept, which spares most steps an appraisal."""
+"""With `_KEPT_AT_FIRST`, a guess at the share kept, which spares most steps a real selection."""
 _KEPT_OF_ROOM = 0.25
 
 Span = tuple[int, int]
 
 
-class _Ledger(NamedTuple):
+class _Replacement(NamedTuple):
     start: int
     stop: int
     text: str
+    excerpts: str = ""
 
 
-class Folder:
+class FoldPolicy:
     """One per conversation. Whatever it keeps between calls is a memo, never state."""
 
     def __init__(self, settings: Settings, protection: Protection) -> None:
         self._caution, self._protection = settings.fold.caution, protection
-        self._appraiser: Appraiser | None = None
+        self._selector: Selector | None = None
 
-    def fold(
-        self,
-        draft: Draft,
-        conditions: Conditions,
-        start: int,
-        end: int,
-        cause: Cause,
-        *,
-        keep_tokens: int,
-    ) -> None:
-        """Fold what may be, from `start` to `end`, keeping at most `keep_tokens` of output."""
-        surface = draft.surface
-        # Writing the leading ledgers again would break the cache earlier and free nothing.
+    def fold(self, draft: Draft, conditions: Conditions, end: int, keep_tokens: int) -> None:
+        """Make room before position `end`, whatever it costs, with `keep_tokens` of excerpts."""
+        surface, start = draft.surface, 0
+        for item in old_user_images(surface, self._protection, end).values():
+            hide_media(draft, item, "window")
+        # Writing the leading notes again would break the cache earlier and free nothing.
         while start < end and self._is_settled(surface, surface.units[start]):
             start += 1
-        spans = self._spans(surface, conditions, start, end)
-        appraisal = self._appraise(surface, conditions, spans) if spans and keep_tokens else None
-        spans = _with_last_step_apart(surface, spans) if appraisal else spans
-        _write(draft, spans, appraisal, keep_tokens, cause)
+        if spans := self._spans(surface, conditions, start, end):
+            selection = self._select(surface, conditions, spans) if keep_tokens else None
+            _write(draft, conditions, spans, selection, keep_tokens, "window")
 
     def fold_if_it_pays(self, draft: Draft, conditions: Conditions, end: int) -> None:
         surface = draft.surface
@@ -74,17 +76,37 @@ class Folder:
         reach = bisect_left(surface.units, oldest, key=attrgetter("last"))
         spans = self._spans(surface, conditions, reach, end)
         units = {at: surface.units[at] for span in spans for at in range(*span)}
-        bare = {at: ledger_tokens(unit) for at, unit in units.items()}
+        images = old_user_images(surface, self._protection, end)
+        units |= {at: surface.units[at] for at in images}
+        bare = {at: tokens_without_output(unit) for at, unit in units.items()}
         guess = {at: _guess(surface, unit, bare[at]) for at, unit in units.items()}
         if best_start(surface, conditions, guess) is None:
             return
-        appraisal = self._appraise(surface, conditions, spans)
-        kept = appraisal.kept_tokens(end) if appraisal else [0.0] * end
+        selection = self._select(surface, conditions, spans)
+        kept = selection.kept_tokens(end) if selection else [0.0] * end
         start = best_start(surface, conditions, {at: bare[at] + kept[at] for at in units})
-        if start is not None:
-            spans = [(max(first, start), stop) for first, stop in spans if stop > start]
-            cause: Cause = "expired" if conditions.cache_expired else "cost"
-            _write(draft, spans, appraisal, int(_KEPT_OF_ROOM * conditions.room), cause)
+        if start is None:
+            return
+        cause: Cause = "expired" if conditions.cache_expired else "cost"
+        for item in [item for at, item in images.items() if at >= start]:
+            hide_media(draft, item, cause)
+        if spans := self._spans(surface, conditions, start, end):
+            _write(draft, conditions, spans, selection, int(_KEPT_OF_ROOM * conditions.room), cause)
+
+    def thin(self, draft: Draft, end: int, goal: int, detail: Detail) -> None:
+        """Write the notes before `end` again with less detail, oldest first, down to `goal`."""
+        surface, text = draft.surface, None
+        # As a stub, a note is never folded again, which would bring its prose back.
+        kind: NoteKind = "stub" if detail == Detail.NO_PROSE else "fold"
+        for at, unit in enumerate(surface.units[:end]):
+            if surface.tokens <= goal:
+                return
+            is_spared = has_excerpts(unit) and detail == Detail.NO_READS
+            if tells_more_than(unit, detail) and not is_spared:
+                text = text or FoldText(surface, at, detail)
+                shorter = text.steps(unit.number, unit.last)
+                if estimate(shorter) + MESSAGE_TOKENS < unit.tokens:
+                    draft.replace(at, at + 1, draft.note(kind, shorter), "window")
 
     def _is_settled(self, surface: Surface, unit: Unit) -> bool:
         if unit.note and unit.note.kind in ("fold", "stub"):
@@ -93,7 +115,7 @@ class Folder:
 
     def _spans(self, surface: Surface, conditions: Conditions, start: int, end: int) -> list[Span]:
         def eligible(unit: Unit) -> bool:
-            # The window has already taken a stub's prose, and a ledger would bring it back.
+            # The window has already taken a stub's prose, and a fold would bring it back.
             is_stub = unit.note and unit.note.kind == "stub"
             return not is_stub and self._protection.may_fold(surface, unit)
 
@@ -103,16 +125,18 @@ class Folder:
             (first, stop) for first, stop in spans if units[stop - 1].last >= units[first].number
         ]
 
-    def _appraise(
+    def _select(
         self, surface: Surface, conditions: Conditions, spans: list[Span]
-    ) -> Appraisal | None:
-        if not self._appraiser:
-            from ctxfold.policies.appraisal import Appraiser  # numpy is slow to import
+    ) -> Selection | None:
+        if not self._selector:
+            from ctxfold.policies.keep.selection import Selector  # numpy is slow to import
 
-            self._appraiser = Appraiser(self._caution)
-        return self._appraiser.appraise(
-            surface, conditions, {at for span in spans for at in range(*span)}
-        )
+            self._selector = Selector(self._caution)
+        foldable = {at for span in spans for at in range(*span)}
+        return self._selector.select(surface, conditions, foldable)
+
+
+Folder = FoldPolicy
 
 
 def _guess(surface: Surface, unit: Unit, bare: int) -> float:
@@ -121,48 +145,59 @@ def _guess(surface: Surface, unit: Unit, bare: int) -> float:
 
 
 def _write(
-    draft: Draft, spans: list[Span], appraisal: Appraisal | None, tokens: int, cause: Cause
+    draft: Draft,
+    conditions: Conditions,
+    spans: list[Span],
+    selection: Selection | None,
+    tokens: int,
+    cause: Cause,
 ) -> None:
     """Replace the spans by notes, which together are smaller than what they replace."""
-    surface = draft.surface
-    notes = _with_kept_output(surface, spans, appraisal, tokens) if appraisal else []
-    if not notes:
-        notes = [note for span in spans if _saving(surface, note := _ledger(surface, span)) > 0]
-    for start, stop, text in reversed(notes):
-        old = surface.units[start].note
-        if stop > start + 1 or not old or old.text != text:
-            draft.replace(start, stop, draft.note("fold", text), cause)
+    surface, units = draft.surface, draft.surface.units
+    spans = _with_last_step_apart(surface, conditions, spans) if selection else spans
+    text = FoldText(surface, spans[0][0])
+    notes = [_Replacement(a, b, text.steps(units[a].number, units[b - 1].last)) for a, b in spans]
+    excerpts = _excerpts(surface, notes, selection, tokens) if selection else ""
+    last = [notes.pop()._replace(excerpts=excerpts)] if excerpts else []
+    for note in reversed([*(note for note in notes if _saving(surface, note) > 0), *last]):
+        ref = draft.note("fold", "").ref
+        whole = with_excerpts(note.text, ref, note.excerpts) if note.excerpts else note.text
+        old = draft.surface.units[note.start].note
+        unchanged = old and old.text.replace(f"note {old.ref},", f"note {ref},", 1) == whole
+        if note.stop > note.start + 1 or not unchanged:
+            draft.replace(note.start, note.stop, draft.note("fold", whole), cause)
 
 
-def _with_kept_output(
-    surface: Surface, spans: list[Span], appraisal: Appraisal, tokens: int
-) -> list[_Ledger]:
-    """Return ledgers of which the last has excerpts, or none if there is no room for any."""
-    *earlier, last = [_ledger(surface, span) for span in spans]
-    notes = [*(note for note in earlier if _saving(surface, note) > 0), last]
-    budget = most = min(tokens, sum(_saving(surface, note) for note in notes) - 1)
-    said = "\n".join(note.text for note in notes)
-    while budget > 0 and (excerpts := appraisal.excerpts(spans[0][0], budget, said)):
-        text = with_excerpts(last.text, excerpts)
-        if (added := estimate(text) - estimate(last.text)) <= most:
-            return [*notes[:-1], last._replace(text=text)]
+def _excerpts(
+    surface: Surface, notes: list[_Replacement], selection: Selection, tokens: int
+) -> str:
+    """Return the excerpts for the last note: within `tokens`, and within what the notes save."""
+    from ctxfold.policies.keep.selection import best_excerpts
+
+    saved = sum(max(_saving(surface, note), 0) for note in notes[:-1]) + _saving(surface, notes[-1])
+    budget = most = min(tokens, saved - 1)
+    passages = selection.passages(notes[0].start, "\n".join(note.text for note in notes))
+    while budget > 0 and (excerpts := best_excerpts(passages, budget)):
+        whole = with_excerpts(notes[-1].text, "n000000", excerpts)
+        if (added := estimate(whole) - estimate(notes[-1].text)) <= most:
+            return excerpts
         budget = int(0.9 * budget * most / added)
-    return []
+    return ""
 
 
-def _with_last_step_apart(surface: Surface, spans: list[Span]) -> list[Span]:
-    """Give the excerpts a note of their own, so that the next fold can leave the ledger alone."""
+def _with_last_step_apart(
+    surface: Surface, conditions: Conditions, spans: list[Span]
+) -> list[Span]:
+    """Give the excerpts a note of their own. A note must replace something, so it takes a step."""
     first, stop = spans[-1]
     holder = surface.holder(surface.units[stop - 1].last)
-    if surface.units[holder].number > surface.units[first].number:
+    if surface.units[holder].role == "user":  # a screenshot stays with the call that took it
+        holder -= 1
+    is_later = surface.units[holder].number > surface.units[first].number
+    if is_later and may_replace(surface, conditions, first, holder):
         return [*spans[:-1], (first, holder), (holder, stop)]
     return spans
 
 
-def _ledger(surface: Surface, span: Span) -> _Ledger:
-    first, last = surface.units[span[0]].number, surface.units[span[1] - 1].last
-    return _Ledger(*span, ledger(surface.transcript[first - 1 : last], surface.names.recall))
-
-
-def _saving(surface: Surface, note: _Ledger) -> int:
+def _saving(surface: Surface, note: _Replacement) -> int:
     return surface.size(note.start, note.stop) - estimate(note.text) - MESSAGE_TOKENS

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 GUTTER = re.compile(r"[ \t]*+(?:([\w./-]{1,200})[:-])?([0-9]{1,9})[→\t:|-]")
@@ -27,8 +26,14 @@ def read_line(line: str) -> Line:
     return Line(None, None, line)
 
 
+def bare(line: str) -> str:
+    """Return a line without its path, number, sign and indentation."""
+    gutter = GUTTER.match(line)
+    return line[gutter.end() if gutter else 0 :].lstrip(MARGIN).rstrip()
+
+
 def repeated_lines(new: list[str], row: int, old: list[str], at: int) -> int:
-    """Count the lines from `row` that a reader can rebuild from the first, and from `old[at:]`.
+    """Count the lines from `row` that a reader can rebuild exactly from the first and `old[at:]`.
 
     Either they are equal, or each differs just as the first does: by a number that counts up, a
     sign, or a change of indentation.
@@ -38,31 +43,33 @@ def repeated_lines(new: list[str], row: int, old: list[str], at: int) -> int:
         equal += 1
     if equal:
         return equal
-    return _shifted_lines((read_line(new[row + n]), read_line(old[at + n])) for n in range(most))
-
-
-def _shifted_lines(pairs: Iterator[tuple[Line, Line]]) -> int:
-    first, model = next(pairs)
+    first, model = read_line(new[row]), read_line(old[at])
     if first.content.lstrip(MARGIN) != model.content.lstrip(MARGIN):
         return 0
     added, removed = _change_of_margin(first.content, model.content)
     signs = " \t-" if "-" in model.content[:removed] else " \t+"
     same_margin = not (added or removed) and (first.number is None) == (model.number is None)
-    count = 1
-    for line, original in pairs:
-        number = None if first.number is None else first.number + count
-        rest = original.content[removed:]
+    gutter = new[row][: len(new[row]) - len(first.content)]
+    for count in range(1, most):
+        original = read_line(old[at + count]).content
+        rest, number = original[removed:], (first.number or 0) + count
         if (
-            (line.path, line.number) != (first.path, number)
-            or (number or 0) >= _FIRST_NUMBER_TO_KEEP
-            or line.content.rstrip() != (added + rest).rstrip()
-            or original.content[:removed].strip(signs)
+            (gutter and number >= _FIRST_NUMBER_TO_KEEP)
+            or new[row + count] != _renumbered(gutter, number) + added + rest
+            or original[:removed].strip(signs)
             # Under another margin, a list's dash could be taken for the sign of a diff.
             or (not same_margin and rest.lstrip().startswith(("+", "-")))
         ):
-            break
-        count += 1
-    return count
+            return count
+    return most
+
+
+def _renumbered(gutter: str, number: int) -> str:
+    """Return a gutter with another number, aligned to the right if the given one is."""
+    if not (match := GUTTER.match(gutter)):
+        return ""
+    changed = f"{gutter[: match.start(2)]}{number}{gutter[-1]}"
+    return changed.lstrip(" ").rjust(len(gutter)) if gutter.startswith(" ") else changed
 
 
 def _change_of_margin(new: str, old: str) -> tuple[str, int]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Append
-from ctxfold.core.protection import Protection
+from ctxfold.core.protection import Protection, current_request
 from ctxfold.core.quoting import heading
 from ctxfold.core.settings import Settings
+from ctxfold.core.spans import may_append
 from ctxfold.core.surface import Surface
 from ctxfold.policies.ranges import Ranges
 
@@ -28,17 +29,14 @@ def nudge(draft: Draft, conditions: Conditions, settings: Settings, protection: 
     if earlier and earlier.ref not in surface.hidden_by:
         position = surface.position(earlier.ref)
         draft.replace(position, position + 1, draft.note("stub", ""), "window")
-    if (
-        not conditions.room - len(text) <= surface.tokens <= conditions.room
-    ):  # it must not be the last straw
+    # The nudge itself must not be what makes the request too long.
+    if not conditions.room - len(text) <= surface.tokens <= conditions.room:
         draft.apply(Append(draft.note("nudge", text), "window"))
 
 
 def _is_due(surface: Surface, conditions: Conditions, settings: Settings) -> bool:
     rules, low = settings.nudge, settings.nudge.min_ratio * conditions.room
-    if not rules.enabled or surface.tokens <= max(low, 0) or surface.units[-1].unanswered():
-        return False
-    if surface.units[-1].items[-1].role == "assistant":  # a nudge would start a turn of its own
+    if not rules.enabled or surface.tokens <= max(low, 0) or not may_append(surface):
         return False
     earlier = surface.latest_note.get("nudge")
     if earlier and (
@@ -47,6 +45,6 @@ def _is_due(surface: Surface, conditions: Conditions, settings: Settings) -> boo
         return False
     if surface.tokens >= rules.max_ratio * conditions.room:
         return True
-    request = surface.latest.get("user")
+    request = current_request(surface)
     since = surface.units[surface.holder(request)].step if request else 0
     return surface.steps - since >= rules.iteration_threshold

@@ -9,7 +9,7 @@ from ctxfold.core.items import Unit
 from ctxfold.core.protection import Protection
 from ctxfold.core.quoting import fence, heading, quote
 from ctxfold.core.settings import PurgeErrors
-from ctxfold.core.spans import last_opening
+from ctxfold.core.spans import may_replace
 from ctxfold.core.surface import Surface
 from ctxfold.core.tokens import MESSAGE_TOKENS, estimate
 
@@ -26,8 +26,8 @@ def failed_steps(
             continue
         if any(item.opaque_tokens or item.original for item in unit.results):
             continue
-        if protection.may_fold(surface, unit) and (
-            last_opening(surface, conditions, position, position + 1) > position
+        if protection.may_fold(surface, unit) and may_replace(
+            surface, conditions, position, position + 1
         ):
             text = _without_failed_arguments(unit)
             if estimate(text) + MESSAGE_TOKENS < unit.tokens:

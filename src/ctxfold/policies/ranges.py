@@ -12,7 +12,7 @@ from ctxfold.core.protection import Protection
 from ctxfold.core.quoting import one_line
 from ctxfold.core.refs import message_ref, parse_span
 from ctxfold.core.settings import Compress
-from ctxfold.core.spans import last_opening, loop_thinks, runs
+from ctxfold.core.spans import last_opening, loop_thinks, runs, why_tied
 from ctxfold.core.surface import Surface
 from ctxfold.core.tokens import estimate
 from ctxfold.policies.blocks import PRIOR_BLOCK_TOKENS
@@ -50,6 +50,8 @@ class Ranges:
         for unit in surface.units[start:end]:
             if reason := self._protection.why_fixed(surface, unit):
                 raise Refused(f"{unit.ref} is {reason} and must stay")
+        if reason := why_tied(surface, start, end):
+            raise Refused(reason)
         if last_opening(surface, self._conditions, start, end) != end:
             raise Refused(f"{self.cut(end)} needs the thinking of the step before it")
         return start, end

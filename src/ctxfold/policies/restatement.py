@@ -25,7 +25,7 @@ def restate(draft: Draft, conditions: Conditions, protection: Protection) -> Non
         if (size := estimate(text)) <= room:
             room -= size
             kept.append(text)
-    if kept:
+    if kept and not surface.ties.is_busy:
         title = heading("earlier text that the summary above must not lose, verbatim")
         text = "\n".join([title, *reversed(kept)])
         draft.apply(Append(draft.note("restatement", text, part_of=native.ref), "host"))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from ctxfold.core.items import Call, Item, Unit
 from ctxfold.core.surface import Surface
 from ctxfold.policies.calls import read_arguments
+from ctxfold.policies.fold_text import is_labelled
 from ctxfold.policies.lines import MARGIN
 
 _REACH = 400
@@ -48,10 +49,9 @@ class Source(NamedTuple):
     """Its lines are not kept apart, since they would take three times its memory."""
     pairs: Pairs
     item: Item
-    call: Call | None
-    """If the text is one of its arguments."""
+    argument: tuple[Call, str] | None
+    """The call and the key, if the text is an argument."""
     ref: str
-    step: int
     number: int
     """The first message of its unit."""
 
@@ -88,29 +88,28 @@ class Sources:
 
     def __init__(self) -> None:
         self._index = _Index(0)
-        self._horizon = 0
+        self._oldest = 0
         self._pairs: dict[str, Pairs] = {}
 
-    def look_before(self, surface: Surface, number: int) -> int:
-        """Index what is visible before a message, and return the step that it belongs to."""
-        self._horizon, known = max(number - _REACH, 0), self._pairs
-        if not self._horizon - _REACH < self._index.after <= self._horizon:
-            self._index, self._pairs = _Index(self._horizon), {}
+    def look_before(self, surface: Surface, number: int) -> None:
+        """Index what is visible before a message."""
+        self._oldest, known = max(number - _REACH, 0), self._pairs
+        if not self._oldest - _REACH < self._index.after <= self._oldest:
+            self._index, self._pairs = _Index(self._oldest), {}
         units, items = _visible(surface, self._index.after, number)
         if not _begins_with(items, self._index.items):
-            self._index, self._pairs = _Index(self._horizon), {}
-            units, items = _visible(surface, self._horizon, number)
+            self._index, self._pairs = _Index(self._oldest), {}
+            units, items = _visible(surface, self._oldest, number)
         new = set(items[len(self._index.items) :])
         for unit in _units_holding(units, new):
             for item in unit.items:
                 if item in new and not item.dropped:
                     self._add(unit, item, known)
         self._index.items = items
-        return units[-1].step if units else 0
 
     def equal_result(self, text: str) -> Item | None:
         item, number = self._index.results.get(text, (None, 0))
-        return item if number > self._horizon else None
+        return item if number > self._oldest else None
 
     def read(self, text: str) -> Text:
         """Split a new text. Its pairs are remembered for when it becomes a source."""
@@ -132,22 +131,24 @@ class Sources:
         return [
             (source, at)
             for source, at in [index.place(lines[pair]) for lines in index.lines if pair in lines]
-            if source.number > self._horizon
+            if source.number > self._oldest
             and (is_long or source.pairs[at + 1 : at + 2] == following)
         ]
 
     def _add(self, unit: Unit, item: Item, known: dict[str, Pairs]) -> None:
         if item.answers and not item.original:
             self._index.results[item.text] = item, unit.number
-        texts: list[tuple[Call | None, str]] = [(None, item.text)]
+        if unit.note and not is_labelled(unit):
+            return
+        texts: list[tuple[tuple[Call, str] | None, str]] = [(None, item.text)]
         for call in item.calls:
             if len(call.arguments) >= _SHORTEST_SOURCE:
-                texts += [(call, text) for _, text in read_arguments(call).long]
+                texts += [((call, key), text) for key, text in read_arguments(call).long]
         ref = unit.ref if unit.note else item.ref
         for origin, whole in texts:
             if len(whole) >= _SHORTEST_SOURCE and "\n" in whole:
                 pairs = self._pairs[whole] = known.get(whole) or _pairs(split(whole))
-                self._index.add(Source(whole, pairs, item, origin, ref, unit.step, unit.number))
+                self._index.add(Source(whole, pairs, item, origin, ref, unit.number))
 
 
 def _visible(surface: Surface, after: int, before: int) -> tuple[list[Unit], list[Item]]:

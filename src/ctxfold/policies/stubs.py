@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
 from ctxfold.core.items import Unit
-from ctxfold.core.protection import Protection
 from ctxfold.core.quoting import heading
-from ctxfold.core.spans import last_opening, runs
+from ctxfold.core.spans import may_replace, runs
 from ctxfold.core.tokens import MESSAGE_TOKENS, estimate
 from ctxfold.policies.blocks import named_span
 
 STUB_TOKENS = 32
+Carry = Callable[[Unit], Iterable[str]]
+"""Gives the quotations that must outlast a unit."""
 
 
 @dataclass(frozen=True, slots=True)
 class Stubs:
     draft: Draft
     conditions: Conditions
-    protection: Protection
 
     def replace(
-        self, end: int, goal: int, eligible: Callable[[Unit], bool], *, keep_tagged: bool = False
+        self, end: int, goal: int, eligible: Callable[[Unit], bool], carry: Carry | None = None
     ) -> None:
         """Replace eligible units before position `end`, oldest first, until the goal is met."""
         draft, surface, shift = self.draft, self.draft.surface, 0
@@ -34,7 +34,7 @@ class Stubs:
                 return
             start, stop = start - shift, stop - shift
             stop = self._enough(start, stop, surface.tokens - goal)
-            text = self._text(surface.units[start:stop], keep_tagged)
+            text = self._text(surface.units[start:stop], carry)
             if estimate(text) + MESSAGE_TOKENS < surface.size(start, stop):
                 note = draft.note("restatement" if "\n" in text else "stub", text)
                 draft.replace(start, stop, note, "window")
@@ -45,16 +45,15 @@ class Stubs:
         surface, freed = self.draft.surface, -STUB_TOKENS
         for position in range(start + 1, stop):
             freed += surface.units[position - 1].tokens
-            if freed >= excess and last_opening(surface, self.conditions, 0, position) == position:
+            if freed >= excess and may_replace(surface, self.conditions, start, position):
                 return position
         return stop
 
-    def _text(self, units: list[Unit], keep_tagged: bool) -> str:
+    def _text(self, units: list[Unit], carry: Carry | None) -> str:
         first, last = units[0].number, units[-1].last
         if last < first:
             return ""
         lines = [heading(f"{named_span(units)} hidden; use {self.draft.surface.names.recall}")]
-        if keep_tagged:
-            for item in self.draft.surface.transcript[first - 1 : last]:
-                lines += self.protection.quoted_spans(item)
+        if carry:
+            lines += [text for unit in units for text in carry(unit)]
         return "\n".join(lines)

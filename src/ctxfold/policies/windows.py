@@ -9,7 +9,7 @@ from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
 from ctxfold.core.edits import Cause, Note, NoteKind
 from ctxfold.core.items import Unit
-from ctxfold.core.protection import Protection
+from ctxfold.core.protection import Protection, is_tool_screenshot
 from ctxfold.core.quoting import fence, heading, without_middle
 from ctxfold.core.spans import runs
 from ctxfold.core.surface import Surface
@@ -79,7 +79,7 @@ def _newest_user_messages(
     """Return those that fit whole, and the one at the boundary with the tokens left for it."""
     kept: set[Unit] = set()
     for unit in reversed(surface.units[:end]):
-        if unit.role == "user":
+        if unit.role == "user" and not is_tool_screenshot(surface, unit.items[0]):
             if unit.tokens > tokens:
                 return kept, (unit, tokens) if tokens >= _SMALLEST_EXCERPT else None
             kept.add(unit)

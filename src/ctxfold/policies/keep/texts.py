@@ -11,9 +11,9 @@ import numpy as np
 from ctxfold.core.items import Call, Item
 from ctxfold.core.tokens import estimate
 from ctxfold.policies.calls import read_arguments
-from ctxfold.policies.strings import Strings, strings_in
+from ctxfold.policies.keep.strings import Strings, strings_in
 
-_LONGEST_PASSAGE = 200_000
+_LONGEST_TEXT = 200_000
 """Characters. What comes after can be recalled, but is never kept in a note."""
 _WIDTHS = {"key": "i8", "kind": "i1", "comment": "i1", "deleted": "i1"}
 _RECORD = np.dtype([(name, _WIDTHS.get(name, "i4")) for name in Strings._fields])
@@ -30,10 +30,10 @@ class Origin(IntEnum):
 
 
 @dataclass(slots=True, eq=False)
-class Passage:
+class Text:
     item: Item
     origin: Origin
-    text: str
+    content: str
     call: Call | None = None
     files: tuple[str, ...] = ()
     argument: str = ""
@@ -44,37 +44,38 @@ class Passage:
     """Its `Strings`, packed. `scan` fills this in, and `rows`."""
 
     def __post_init__(self) -> None:
-        if len(self.text) > _LONGEST_PASSAGE:
-            self.text = self.text[: max(self.text.rfind("\n", 0, _LONGEST_PASSAGE), 0)]
-        self.tokens_per_character = estimate(self.text) / max(len(self.text), 1)
+        if len(self.content) > _LONGEST_TEXT:
+            self.content = self.content[: max(self.content.rfind("\n", 0, _LONGEST_TEXT), 0)]
+        self.tokens_per_character = estimate(self.content) / max(len(self.content), 1)
 
     @property
     def string_count(self) -> int:
         return len(self.records) // _RECORD.itemsize
 
 
-def passages_of(item: Item) -> Iterator[Passage]:
+def texts_of(item: Item) -> Iterator[Text]:
     if call := item.answers:
-        yield Passage(item, Origin.RESULT, item.text, call, read_arguments(call).files)
+        yield Text(item, Origin.RESULT, item.text, call, read_arguments(call).files)
     elif item.text and item.role != "result":
-        yield Passage(item, Origin.PROSE if item.role == "assistant" else Origin.OTHER, item.text)
+        yield Text(item, Origin.PROSE if item.role == "assistant" else Origin.OTHER, item.text)
     if item.reasoning:
-        yield Passage(item, Origin.REASONING, item.reasoning)
+        yield Text(item, Origin.REASONING, item.reasoning)
     for call in item.calls:
-        short, long, files = read_arguments(call)
-        if short:
-            yield Passage(item, Origin.SHORT_ARGUMENTS, "\n".join(short), call, files)
-        for key, text in long:
-            yield Passage(item, Origin.LONG_ARGUMENT, text, call, files, key)
+        arguments = read_arguments(call)
+        files = arguments.files
+        if short := arguments.short:
+            yield Text(item, Origin.SHORT_ARGUMENTS, "\n".join(short), call, files)
+        for key, text in arguments.long:
+            yield Text(item, Origin.LONG_ARGUMENT, text, call, files, key)
 
 
-def scan(passages: Sequence[Passage]) -> None:
-    """Find the strings of these passages, all in one batch."""
-    if not passages:
+def scan(texts: Sequence[Text]) -> None:
+    """Find the strings of these texts, all in one batch."""
+    if not texts:
         return
-    strings = strings_in("\n".join([passage.text for passage in passages]))
-    rows = np.array([passage.text.count("\n") + 1 for passage in passages])
-    sizes = np.array([len(passage.text) + 1 for passage in passages])
+    strings = strings_in("\n".join([text.content for text in texts]))
+    rows = np.array([text.content.count("\n") + 1 for text in texts])
+    sizes = np.array([len(text.content) + 1 for text in texts])
     ends = np.searchsorted(strings.row, np.cumsum(rows))
     counts = np.diff(ends, prepend=0)
     strings.row[:] -= np.repeat(np.cumsum(rows) - rows, counts)
@@ -84,11 +85,11 @@ def scan(passages: Sequence[Passage]) -> None:
         records[name] = column
     packed, start = records.tobytes(), 0
     stops = (ends * _RECORD.itemsize).tolist()
-    for passage, length, stop in zip(passages, rows.tolist(), stops, strict=True):
-        passage.rows, passage.records, start = length, packed[start:stop], stop
+    for text, length, stop in zip(texts, rows.tolist(), stops, strict=True):
+        text.rows, text.records, start = length, packed[start:stop], stop
 
 
-def strings_of(passages: Iterable[Passage]) -> Strings:
-    """Return the strings of scanned passages. Rows and starts count within each passage."""
-    records = np.frombuffer(b"".join([passage.records for passage in passages]), _RECORD)
+def strings_of(texts: Iterable[Text]) -> Strings:
+    """Return the strings of scanned texts. Rows and starts count within each text."""
+    records = np.frombuffer(b"".join([text.records for text in texts]), _RECORD)
     return Strings(*(records[name].astype(np.int64) for name in Strings._fields))

@@ -7,31 +7,32 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from ctxfold.core.items import Item
-from ctxfold.policies.passages import Passage, passages_of, scan, strings_of
-from ctxfold.policies.strings import Flags, Ints
+from ctxfold.policies.keep.strings import Flags, Ints
+from ctxfold.policies.keep.texts import Text, scan, strings_of, texts_of
 
 NEVER = 400
-"""The age of what has not happened within the horizon."""
+"""The age of what has not happened in the recent steps."""
 _STEPS = 200
 _TOKENS = 200_000
-"""With `_STEPS`, it bounds the time and memory of an appraisal, however long the run."""
+"""With `_STEPS`, it bounds the time and memory of a selection, however long the run."""
 
 
-class Horizon:
+class Sightings:
     """A *sighting* is one string in one place. `string` numbers the distinct strings."""
 
-    def __init__(self, passages: list[Passage], ages: list[int]) -> None:
-        self.passages = passages
+    def __init__(self, texts: list[Text], ages: list[int]) -> None:
+        self.texts = texts
         """Oldest first."""
-        self.passage_age = np.array(ages)
+        self.text_age = np.array(ages)
         """In steps."""
-        self.passage_origin = np.array([passage.origin for passage in passages])
-        self.sightings = strings_of(passages)
-        self.passage_size = np.array([passage.string_count for passage in passages])
-        self.passage = np.repeat(np.arange(len(passages)), self.passage_size)
-        self.age = self.passage_age[self.passage]
-        self.origin = self.passage_origin[self.passage]
-        self.keys, self.string = np.unique(self.sightings.key, return_inverse=True)
+        self.text_origin = np.array([text.origin for text in texts])
+        self.strings = strings_of(texts)
+        self.text_size = np.array([text.string_count for text in texts])
+        self.text = np.repeat(np.arange(len(texts)), self.text_size)
+        """For each sighting, the index of its text."""
+        self.age = self.text_age[self.text]
+        self.origin = self.text_origin[self.text]
+        self.keys, self.string = np.unique(self.strings.key, return_inverse=True)
         self.latest = self.greatest(np.arange(len(self.string)), 0)
         """For each string, its newest sighting."""
 
@@ -49,31 +50,31 @@ class Horizon:
         return self.least(np.where(chosen, self.age, NEVER), NEVER)
 
     def find(self, keys: Ints) -> Ints:
-        """Return the numbers of those strings that the horizon knows."""
+        """Return the numbers of those strings that have been seen."""
         places = np.searchsorted(self.keys, keys)
         inside = places < len(self.keys)
         known: Ints = places[inside][self.keys[places[inside]] == keys[inside]]
         return known
 
 
-class Reader:
+class Scanner:
     """Scans each message once, and forgets it when it is no longer asked for."""
 
     def __init__(self) -> None:
-        self._known: dict[Item, list[Passage]] = {}
+        self._known: dict[Item, list[Text]] = {}
 
-    def read(self, items: Iterable[Item]) -> dict[Item, list[Passage]]:
+    def read(self, items: Iterable[Item]) -> dict[Item, list[Text]]:
         known = self._known
-        found = {item: known[item] if item in known else [*passages_of(item)] for item in items}
-        scan([passage for item in found if item not in known for passage in found[item]])
+        found = {item: known[item] if item in known else [*texts_of(item)] for item in items}
+        scan([text for item in found if item not in known for text in found[item]])
         self._known = found
         return found
 
-    def horizon(self, transcript: Sequence[Item]) -> Horizon | None:
-        """Return the horizon that ends with the transcript, unless it holds no text."""
+    def sightings(self, transcript: Sequence[Item]) -> Sightings | None:
+        """Return the sightings in the newest messages, unless those hold no text."""
         ages = dict(reversed([*_recent(transcript)]))
-        passages = [passage for group in self.read(ages).values() for passage in group]
-        return Horizon(passages, [ages[p.item] for p in passages]) if passages else None
+        texts = [text for group in self.read(ages).values() for text in group]
+        return Sightings(texts, [ages[text.item] for text in texts]) if texts else None
 
 
 def _recent(transcript: Sequence[Item]) -> Iterator[tuple[Item, int]]:

@@ -1,0 +1,251 @@
+"""Writes the entry that stands for a folded call: its ref, its tool and arguments, its outcome.
+
+    [m0012 issue_refund] order_id=88213 amount=249.99 → `{"error": "card_declined"}`
+    [m0014 bash]
+      pytest -q
+      → FAILED, exit 1: … `FAILED test_pay.py::test_refund - assert 90 == 100` …
+
+Whatever stands between backticks is the tool's output, byte for byte. "…" marks a cut.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+from ctxfold.core.items import Call, Item
+from ctxfold.core.protection import is_plan
+from ctxfold.core.quoting import CUT, describe_media, fence, inline, one_line
+from ctxfold.policies.calls import (
+    PATCHED_FILE,
+    file_name,
+    is_command_key,
+    read_arguments,
+    tool_name,
+)
+from ctxfold.policies.outcomes import Boilerplate, Outcome, Quote, read_outcome, without_timings
+from ctxfold.policies.revisions import Revisions, is_old_text, is_patch
+
+# All sizes are in characters.
+_SHORT_RESULT = 280
+_SHORT_OLD_READ = 100
+_ENDING = 200
+_ENDING_OF_FAILURE = 360
+_OLD_ENDING = 100
+_ARGUMENT = 240
+_OLD_READ_ARGUMENT = 80
+_TEXT_ARGUMENT = 70
+_ALL_ARGUMENTS = 640
+_ON_ONE_LINE = 48
+_WORTH_A_BACK_REFERENCE = 40
+_WORTH_ABBREVIATING = 14
+_OLD = 80
+"""Messages. From this age on, a call that only read is told more briefly."""
+_SAYS_HOW_TO_RUN = re.compile(r"timeout|yield_time|max_output|^login$|^tty$", re.IGNORECASE)
+_SAYS_WHY = frozenset({"description", "explanation", "justification", "prefix_rule"})
+_FOLDER_KEYS = frozenset({"workdir", "cwd", "working_directory"})
+_ABSOLUTE_PATH = re.compile(r"(?<![\w./:~@…-])(?:/[\w.@+-]+){3,}")
+
+
+class Entries:
+    """Writes the entries of one fold, oldest first. A later one may lean on an earlier one."""
+
+    def __init__(self, items: Sequence[Item], revisions: Revisions, newest: int) -> None:
+        """`items` are the messages from which to learn what each tool always says."""
+        self._boilerplate, self._revisions, self._newest = Boilerplate(items), revisions, newest
+        self._folders: dict[str, str] = {}
+        """Each folder that an entry has spelled out, by its last name; "" if two share that."""
+        self._paths: set[str] = set()
+        self._workdir = ""
+        self._first_to_say: dict[tuple[str, str], str] = {}
+
+    def outcome(self, result: Item) -> Outcome:
+        assert result.answers
+        return read_outcome(result, self._boilerplate.of(result.answers.name))
+
+    def write(self, result: Item) -> str:
+        call = result.answers
+        assert call
+        is_old = self._newest - result.number > _OLD
+        only_reads = read_arguments(call).only_reads
+        longest = _OLD_READ_ARGUMENT if is_old and only_reads else _ARGUMENT
+        main, rest = self._arguments(call, longest)
+        label = f"[{result.ref} {tool_name(call)}]"
+        outcome = self._outcome(result, call, is_old)
+        is_command = " " in read_arguments(call).command
+        if "\n" not in main and (CUT in main or (len(main) <= _ON_ONE_LINE and not is_command)):
+            return " ".join(filter(None, [label, main, rest, outcome]))
+        lines = [label, *main.split("\n"), " ".join(filter(None, [rest, outcome]))]
+        return "\n  ".join(filter(None, lines))
+
+    def _arguments(self, call: Call, longest: int) -> tuple[str, str]:
+        """Return the first argument if that is text, and the others with their keys."""
+        given, command = call.parsed(), read_arguments(call).command
+        if is_plan(call):
+            return "", "(a later plan replaced this one)"
+        if not isinstance(given, dict):
+            return self._text(given if isinstance(given, str) else call.arguments, longest), ""
+        main, others = "", []
+        for key, value in given.items():
+            if _SAYS_HOW_TO_RUN.search(key) or (" " in command and key in _SAYS_WHY):
+                continue
+            if key in _FOLDER_KEYS and isinstance(value, str):
+                if value == self._workdir:
+                    continue
+                self._workdir = value
+            if is_command_key(key) and " " in command:
+                main = self._text(command, longest)
+            elif isinstance(value, str) and is_patch(value):
+                main = "\n".join(self._patch(value))
+            elif isinstance(value, str) and value in read_arguments(call).paths and not main:
+                main = self._abbreviated(value)
+            elif not (key == "replace_all" and value is False):
+                others.append(f"{one_line(key, 40)}={self._value(key, value, call, longest)}")
+        return main, _within(others, _ALL_ARGUMENTS)
+
+    def _value(self, key: str, value: Any, call: Call, longest: int) -> str:
+        if not isinstance(value, str):
+            text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+            return _both_ends(text, longest)
+        is_edit = any(is_old_text(other, call) for other, _ in call.strings())
+        if "\n" in value.strip() and (is_edit or len(value) > longest):
+            size = f"({_count(len(value.splitlines()), 'line')})"
+            opening = "" if is_old_text(key, call) else _first_new_line(value, call)
+            return f'"{opening[:_TEXT_ARGUMENT]}{CUT}" {size}' if opening else size
+        text = _both_ends(self._abbreviated(value), longest)
+        return text if re.fullmatch(r"[^\s\"=→]+", text) else f'"{text}"'.replace("\n", " ⏎ ")
+
+    def _text(self, text: str, longest: int) -> str:
+        """Keep a command whole if it is short, or else its first lines and its last."""
+        lines = [line for line in text.strip().split("\n") if line.strip()]
+        if len(text) <= longest or len(lines) <= 2:
+            return _both_ends(self._abbreviated("\n".join(lines)[: 40 * longest]), longest)
+        top = [_both_ends(self._abbreviated(lines[0]), longest)]
+        # A here-document's body is a file's text, which the excerpts keep if it is worth it.
+        for line in lines[1:-1] if not re.search(r"<<.*>|>.*<<", lines[0][:400]) else ():
+            if sum(map(len, top)) + len(line) > longest * 2 // 3:
+                break
+            top.append(line)
+        gap = f"{CUT} ({_count(len(lines) - len(top) - 1, 'more line')})"
+        return "\n".join([*top, gap, _both_ends(lines[-1], longest // 2)])
+
+    def _patch(self, patch: str) -> Iterator[str]:
+        headers = [match[0] for match in PATCHED_FILE.finditer(patch)]
+        yield from map(self._abbreviated, headers[:12])
+        added, removed = (len(re.findall(rf"\n{s}(?!{s}{s} )", patch)) for s in (r"\+", "-"))
+        more = f"{len(headers) - 12} more files; " if len(headers) > 12 else ""
+        yield f"({more}+{added} -{removed} lines)"
+
+    def _abbreviated(self, text: str) -> str:
+        """Cut each absolute path down to a folder that an earlier entry has spelled out."""
+
+        def shorten(match: re.Match[str]) -> str:
+            parts, short = match[0].split("/"), match[0]
+            for depth in range(2, len(parts) + 1):
+                folder, name = "/".join(parts[:depth]), parts[depth - 1]
+                known = self._folders.get(name)
+                if known != folder:
+                    self._folders[name] = folder if known is None else ""
+                elif len(folder) - len(name) >= _WORTH_ABBREVIATING and (
+                    depth < len(parts) or "." not in name
+                ):
+                    short = "/".join([CUT, *parts[depth - 1 :]])
+            # A path that is new is spelled out, since the model may have to write it again.
+            is_new = match[0] not in self._paths
+            self._paths.add(match[0])
+            return match[0] if is_new else short
+
+        return _ABSOLUTE_PATH.sub(shorten, text) if len(text) < 10_000 else text
+
+    def _outcome(self, result: Item, call: Call, is_old: bool) -> str:
+        outcome, only_reads = self.outcome(result), read_arguments(call).only_reads
+        size = len(text := outcome.text)
+        # A search that finds nothing exits with 1, which is no failure.
+        failed = outcome.failed and not (only_reads and outcome.exit_code == 1 and not size)
+        trouble = failed or (not only_reads and outcome.has_trouble)
+        words = ["FAILED"] if failed else []
+        if outcome.exit_code or (outcome.exit_code == 0 and not (only_reads or trouble)):
+            words.append(f"exit {outcome.exit_code}")
+        if result.opaque_tokens or result.enclosed:
+            words.append(f"{describe_media(result) or 'content'} not shown")
+        elif not size:
+            words.append("no output")
+        if is_plan(call) and not trouble:
+            return ""
+        is_outdated = self._revisions.repeat_of(result) is not None
+        whole = _SHORT_OLD_READ if only_reads and is_old and not failed else _SHORT_RESULT
+        quotes: list[Quote] = []
+        if not trouble and (earlier := self._earlier_alike(result, call, text, whole)):
+            words.append(f"like {earlier}")
+        elif size <= whole:
+            quotes = outcome.whole()
+        elif trouble:
+            quotes = outcome.ending(_ENDING if is_old and is_outdated else _ENDING_OF_FAILURE)
+        elif not only_reads:
+            quotes = outcome.ending(_OLD_ENDING if is_old or is_outdated else _ENDING)
+        elif not is_old:
+            rows = outcome.lines[-1][0] - outcome.lines[0][0] + 1
+            words.append(_count(rows, "line") if rows > 1 else _count(size, "character"))
+        if quotes and only_reads and (later := self._revisions.after(result)):
+            words.append(f"before {later[0].result.ref} changed {_files(later[0].paths)}")
+        said = ", ".join(words) + ":" * bool(words and quotes)
+        return " ".join(filter(None, ["→", said, _quoted(quotes)])) if said or quotes else ""
+
+    def _earlier_alike(self, result: Item, call: Call, text: str, longest: int) -> str:
+        """Return the first entry with the same result, but for the file's name and the timings."""
+        if not _WORTH_A_BACK_REFERENCE < len(text) <= longest:
+            return ""
+        for path in read_arguments(call).paths:
+            text = text.replace(path, "")
+        first = self._first_to_say.setdefault((call.name, without_timings(text)), result.ref)
+        return "" if first == result.ref else first
+
+
+def _quoted(quotes: list[Quote]) -> str:
+    parts: list[str] = []
+    for text, cut_before, cut_after in quotes:
+        if cut_before and parts[-1:] != [CUT]:
+            parts.append(CUT)
+        parts.append(f"\n{fence(text)}\n" if "\n" in text else inline(text))
+        parts += [CUT] * cut_after
+    # A fence must begin its line and end it.
+    joined = parts[:1]
+    for before, part in pairwise(parts):
+        joined.append(part if before.endswith("\n") or part.startswith("\n") else f" {part}")
+    return "".join(joined).rstrip("\n")
+
+
+def _first_new_line(text: str, call: Call) -> str:
+    old = "\n".join([other for key, other in call.strings() if is_old_text(key, call)])
+    known = {line.strip() for line in old.split("\n")}
+    lines = (line.strip() for line in text.split("\n", 200))
+    return next((line for line in lines if len(line) > 8 and line not in known), "")
+
+
+def _both_ends(text: str, longest: int) -> str:
+    if len(text) <= longest:
+        return text
+    return f"{text[: longest * 2 // 3]}{CUT}{text[-(longest // 3) :]}"
+
+
+def _within(arguments: list[str], longest: int) -> str:
+    """Join arguments. If they are too many, the longest are the ones left out."""
+    kept, room = set(), longest
+    for at in sorted(range(len(arguments)), key=lambda at: len(arguments[at])):
+        if (room := room - len(arguments[at])) >= 0:
+            kept.add(at)
+    shown = [argument for at, argument in enumerate(arguments) if at in kept]
+    if len(kept) < len(arguments):
+        shown.append(f"({_count(len(arguments) - len(kept), 'more argument')})")
+    return " ".join(shown)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _files(paths: Sequence[str]) -> str:
+    return one_line(file_name(paths[0]), 80) if len(paths) == 1 else "files"

@@ -1,0 +1,121 @@
+"""The text of a fold's notes: the assistant's words, an entry for each call, and the excerpts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from enum import Enum
+
+from ctxfold.core.items import Item, Unit
+from ctxfold.core.quoting import describe_media, fence, heading, inline, one_line
+from ctxfold.core.refs import span_ref
+from ctxfold.core.surface import Surface
+from ctxfold.policies.calls import file_name, read_arguments
+from ctxfold.policies.entries import Entries
+from ctxfold.policies.revisions import Revisions
+
+_EXCERPTS = "Parts of the folded calls and results, as they were then:"
+"""Stored notes are recognised by this line, so it must not change."""
+_CONTEXT = 200
+"""Messages before a fold, from which to learn what each tool always says."""
+_SERVER_CALL = 200
+"""Characters of what a tool of the provider was asked and answered."""
+_HEADING_TOKENS = 24
+_ENTRY_TOKENS = 34
+_READING_ENTRY_TOKENS = 24
+_CHARACTERS_PER_TOKEN = 4
+
+
+class Detail(Enum):
+    """How much a note tells. Each value is what its heading says."""
+
+    ALL = "folded"
+    NO_READS = "folded, without the calls that only read"
+    NO_PROSE = "folded, without your words and the calls that only read"
+
+
+class FoldText:
+    """Writes the notes of one fold, which begins at a position of the surface, oldest first."""
+
+    def __init__(self, surface: Surface, start: int, detail: Detail = Detail.ALL) -> None:
+        self._surface, self._detail = surface, detail
+        items = surface.transcript[max(surface.units[start].number - _CONTEXT, 1) - 1 :]
+        self._revisions = Revisions(items)
+        self._entries = Entries(items, self._revisions, len(surface.transcript))
+        self._staying = [unit for unit in surface.units[:start] if has_excerpts(unit)]
+        self._warned: set[tuple[str, str]] = set()
+
+    def steps(self, first: int, last: int) -> str:
+        """Return the note for the messages with these numbers, and all between."""
+        title = f"your steps {span_ref(first, last)}, {self._detail.value}"
+        lines = [heading(f"{title}; use {self._surface.names.recall}")]
+        for item in self._surface.transcript[first - 1 : last]:
+            if not item.dropped:
+                lines += self._lines(item)
+        return "\n".join(lines)
+
+    def _lines(self, item: Item) -> Iterator[str]:
+        if item.role == "assistant":
+            if self._detail != Detail.NO_PROSE and item.text.strip():
+                yield item.text.strip()
+            if item.enclosed:
+                opening = inline(one_line(item.enclosed, _SERVER_CALL))
+                yield f"[{item.ref} the provider's own tools] {opening}"
+            elif item.media:
+                yield f"[{item.ref}] you made {describe_media(item)}, not shown"
+        elif item.answers:
+            only_reads = read_arguments(item.answers).only_reads
+            if self._detail == Detail.ALL or not only_reads or self._entries.outcome(item).failed:
+                yield self._entries.write(item)
+                yield from self._warnings(item)
+        elif item.role == "user" and self._detail == Detail.ALL:
+            caption = f", with the text:\n{fence(item.text)}" if item.text.strip() else ""
+            yield f"[{item.ref}] {describe_media(item)}, not shown{caption}"
+
+    def _warnings(self, result: Item) -> Iterator[str]:
+        """Say which earlier notes a call has outdated, since the cache keeps them as they are."""
+        revision = self._revisions.by_result.get(result)
+        for name in map(file_name, revision.paths if revision else ()):
+            for note in self._staying:
+                if (note.ref, name) not in self._warned and name in _excerpts_in(note):
+                    self._warned.add((note.ref, name))
+                    span = span_ref(note.number, note.last)
+                    yield f"  (what the note on {span} quotes of {name} is older than this change)"
+
+
+def with_excerpts(note: str, ref: str, excerpts: str) -> str:
+    """Add the excerpts, and label the note, so that a pointer can name it as its source."""
+    return f"{note.replace('your steps', f'note {ref}, your steps', 1)}\n{_EXCERPTS}\n{excerpts}"
+
+
+def has_excerpts(unit: Unit) -> bool:
+    return bool(unit.note and unit.note.kind == "fold") and f"\n{_EXCERPTS}\n" in unit.items[0].text
+
+
+def is_labelled(unit: Unit) -> bool:
+    """Tell whether a note's first line gives its ref, so that the model can find it by that."""
+    return unit.items[0].text.startswith(heading(f"note {unit.ref},")[:-1])
+
+
+def tokens_without_output(unit: Unit) -> int:
+    """Return about what a fold would leave of a unit, excerpts aside, without writing its note."""
+    if not unit.note:
+        prose = sum([len(item.text) for item in unit.items if not item.answers])
+        return prose // _CHARACTERS_PER_TOKEN + sum(map(_entry_tokens, unit.results))
+    if not has_excerpts(unit):
+        return unit.tokens
+    return unit.items[0].text.index(_EXCERPTS) // _CHARACTERS_PER_TOKEN + _HEADING_TOKENS
+
+
+def tells_more_than(unit: Unit, detail: Detail) -> bool:
+    """Tell whether a unit is a fold's note that would be shorter with this detail."""
+    title = unit.items[0].text.partition("\n")[0]
+    return bool(unit.note and unit.note.kind == "fold") and f", {detail.value};" not in title
+
+
+def _entry_tokens(result: Item) -> int:
+    assert result.answers
+    return _READING_ENTRY_TOKENS if len(result.answers.arguments) < 100 else _ENTRY_TOKENS
+
+
+def _excerpts_in(unit: Unit) -> str:
+    return unit.items[0].text.partition(_EXCERPTS)[2]

@@ -1,0 +1,143 @@
+"""Writes out the passages that a fold keeps, byte for byte, each under the call it came from."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from ctxfold.core.items import Item
+from ctxfold.core.quoting import CUT, fence, one_line
+from ctxfold.core.surface import Surface
+from ctxfold.policies.calls import PATCHED_FILE, read_arguments, tool_name
+from ctxfold.policies.keep.sightings import Sightings
+from ctxfold.policies.keep.strings import Flags, Ints
+from ctxfold.policies.keep.texts import Origin, Text
+from ctxfold.policies.lines import read_line
+from ctxfold.policies.outcomes import read_outcome
+from ctxfold.policies.revisions import Revisions, is_old_text, is_patch
+
+Span = tuple[int, int]
+"""The first piece of a passage, and the one after its last."""
+
+_PIECE = re.compile(r"[^\n]{0,240}\n|[^\n]{1,240}\Z|[^\n]{40,120}[ ,]|[^\n]{1,120}")
+_DEFINITION = re.compile(
+    r"[ \t+]*(?:(?:pub|export|async|public|private|static|default) )*"
+    r"(?:def|class|func|fn|function|type|struct|impl|interface) "
+)
+_FARTHEST_DEFINITION = 120
+
+
+class Source:
+    """A text that passages are taken from, in *pieces*: its lines, and parts of very long ones."""
+
+    def __init__(self, text: Text, order: int, heading: str, replaced: set[int]) -> None:
+        """`replaced` are the rows that must not be quoted."""
+        self.order, self.heading = order, heading
+        self._pieces: list[str] = _PIECE.findall(text.content)
+        sizes = np.array([len(piece) for piece in self._pieces])
+        self._ends = np.cumsum(sizes)
+        self.tokens = sizes * text.tokens_per_character
+        self._ends_line = np.array([piece.endswith("\n") for piece in self._pieces])
+        rows = np.cumsum(self._ends_line) - self._ends_line
+        self.quotable: Flags = ~np.isin(rows, list(replaced))
+
+    def piece_at(self, offsets: Ints) -> Ints:
+        return np.searchsorted(self._ends, offsets, side="right")
+
+    def quote(self, spans: list[Span]) -> Iterator[str]:
+        """Fence each passage by itself, so that no mark of ours stands inside the quoted text."""
+        shown = np.zeros(len(self._pieces) + 1, bool)
+        for start, stop in spans:
+            shown[start:stop] = True
+            shown[list(self._context(start))] = True
+        edges = np.flatnonzero(np.diff(shown, prepend=False)).tolist()
+        for start, stop in zip(edges[::2], edges[1::2], strict=True):
+            if start > edges[0] or (start and not self._ends_line[start - 1]):
+                yield CUT
+            yield fence("".join(self._pieces[start:stop]).removesuffix("\n"))
+        if edges[-1] < len(self._pieces) and not self._ends_line[edges[-1] - 1]:
+            yield CUT
+
+    def _context(self, start: int) -> Iterator[int]:
+        """Yield the pieces that say which definition, and which file of a patch, a line is in."""
+        first = read_line(self._pieces[start])
+        depth = _depth(first.content) if not first.path else 0
+        for at in range(start - 1, max(start - _FARTHEST_DEFINITION, -1), -1):
+            content = read_line(self._pieces[at]).content
+            if not depth or content.startswith(("@@", "*** ")):
+                break
+            if content.strip(" \t+\r\n") and _depth(content) < depth:
+                depth = _depth(content)
+                if _DEFINITION.match(content) and self.quotable[at] and self._ends_line[at]:
+                    yield at
+                    break
+        headers = [at for at, piece in enumerate(self._pieces) if PATCHED_FILE.match(piece)]
+        if len(headers) > 1:
+            yield from [at for at in headers if at < start][-1:]
+
+
+class Sources:
+    """Makes each text into a source, when it is first asked for."""
+
+    def __init__(self, surface: Surface, seen: Sightings) -> None:
+        self._texts, self._names = seen.texts, surface.names
+        items = surface.transcript[seen.texts[0].item.number - 1 :]
+        self._revisions = Revisions(items)
+        self._results = {id(item.answers): item for item in items if item.answers}
+        self._made: dict[int, Source | None] = {}
+
+    def of(self, index: int) -> Source | None:
+        """Return the source for a text, or None if nothing of it may be quoted."""
+        if index not in self._made:
+            self._made[index] = self._make(index)
+        return self._made[index]
+
+    def _make(self, index: int) -> Source | None:
+        text = self._texts[index]
+        if text.origin == Origin.REASONING:
+            return Source(text, index, f"From your reasoning in {text.item.ref}:", set())
+        if not (text.call and (result := self._results.get(id(text.call)))):
+            return None
+        if text.origin == Origin.LONG_ARGUMENT and is_old_text(text.argument, text.call):
+            return None
+        replaced = self._revisions.replaced_rows(result, text.content)
+        if text.origin == Origin.LONG_ARGUMENT and is_patch(text.content):
+            lines = text.content.split("\n")
+            replaced |= {row for row, line in enumerate(lines) if line.startswith("-")}
+        elif text.origin == Origin.SHORT_ARGUMENTS:
+            old = {value for key, value in text.call.strings() if is_old_text(key, text.call)}
+            replaced = {row for row, line in enumerate(text.content.split("\n")) if line in old}
+        return Source(text, index, self._heading(text, result), replaced)
+
+    def _heading(self, text: Text, result: Item) -> str:
+        assert text.call
+        arguments, tool = read_arguments(text.call), tool_name(text.call)
+        files = ", ".join("/".join(path.split("/")[-2:]) for path in arguments.paths[:3])
+        about = one_line(files or arguments.command or " ".join(arguments.short), 80)
+        if text.origin == Origin.SHORT_ARGUMENTS:
+            return f"From the arguments of {result.ref} {tool}:"
+        if text.origin == Origin.RESULT:
+            what = f"From {result.ref} {tool} {about}".rstrip()
+        else:
+            key = one_line(text.argument, 24) or "input"
+            what = f"From your {key} for {result.ref} {tool} {one_line(files, 80)}".rstrip()
+            if read_outcome(result).failed:
+                return f"{what}, which FAILED:"
+        if later := self._revisions.after(result):
+            return f"{what}, before {later[0].result.ref} changed the file:"
+        repeat = self._revisions.repeat_of(result)
+        if text.origin == Origin.RESULT and repeat and repeat.text != result.text:
+            return f"{what}, older than {repeat.ref}, the same call again:"
+        return f"{what}, before any later change:" if files else f"{what}:"
+
+
+def write_excerpts(spans: Mapping[Source, list[Span]]) -> str:
+    """Quote the passages under their sources, oldest first."""
+    sources = sorted(spans, key=lambda source: source.order)
+    return "\n".join(line for s in sources for line in (s.heading, *s.quote(spans[s])))
+
+
+def _depth(content: str) -> int:
+    return len(content) - len(content.lstrip(" \t+"))

@@ -1,0 +1,247 @@
+"""Reads how a call ended from its result, and picks the parts of the result that say so."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ctxfold.core.items import Item
+from ctxfold.policies.calls import read_arguments
+
+_TOP_LINES = 8
+_BOTTOM_LINES = 5
+"""A tool's banner and footer are looked for only so near the ends of a result."""
+_SCANNED = 24_000
+"""Characters at each end of a result. The middle of a longer one is never quoted."""
+_FEWEST_CALLS = 4
+_BOILERPLATE_SHARE = 0.85
+_ECHO_MARGIN = 32
+_LONGEST_LINE = 170
+_EXIT = re.compile(
+    r"[\W_]*(?:process |command )?(?:finished with |failed with )?"
+    r"(?:exit(?:ed with)?(?: exit)?[ _]?(?:code|status)|return ?code)\W{0,3}?(-?\d{1,4})"
+    r"(?:</\w+>)?[\W_]*",
+    re.IGNORECASE,
+)
+_JSON_EXIT = re.compile(r'(?<!\\)"exit_code": ?(-?\d{1,4})')
+_JSON_OUTPUT = re.compile(r'"output": ?"((?:[^"\\]++|\\.)*+)"')
+_ESCAPED_LINE = re.compile(r"(?=.)((?:[^\\]++|\\[^n])*+)(?:\\n|$)")
+_BOOKKEEPING = re.compile(
+    r"\W*(?:(?:chunk|request|trace|span|correlation)[ _-]?id|(?:wall|elapsed|execution) time"
+    r"|(?:\w+ )?token count|elapsed|latency|took)\W+[\w.-]+(?: ?(?:ms|s|seconds))?\W*",
+    re.IGNORECASE,
+)
+_TIMING = re.compile(
+    r"""\b\d+(?:\.\d+)? ?(?:ms|s|seconds)\b|(?<=_seconds":)[\d.]+|\b\d\d:\d\d:\d\d(?:\.\d+)?"""
+)
+_TROUBLE = re.compile(
+    r"(?i:(?<!\b0 )(?<!\bno )(?<![\w/.-])(?:errors?|fail(?:ed|ures?|s)?|exception|panic|fatal"
+    r"|denied|declined|refused|rejected|forbidden|unauthori[sz]ed|invalid|not found|no such|cannot"
+    r"|could not|unable to|timed out|conflict|unavailable|aborted)\b"
+    r"""(?![/.-]\w|"?[:=] ?(?:null|none|false|0\b|\[]|"")))"""
+    r"|[a-z](?:Error|Exception):|^\s*[\w./-]+\.\w+:\d+:(?:\d+:)? \S|^E  |[✗✘❌]|错误|失败",
+    re.MULTILINE,
+)
+_VERDICT = re.compile(
+    r"""(?i)(?<![\w-])["']?(?:status|state|success|ok|result|outcome|error|message|reason|exit_code)["']?"""
+    r""" ?[:=] ?(?:"[^"\n]{0,120}"|[\w.-]{1,40})"""
+    r"|\b\d+ (?:passed|failed|tests?|errors?|issues?|files? changed|rows?)\b"
+)
+
+
+class Quote(NamedTuple):
+    """A piece of a result, exactly as it stands there."""
+
+    text: str
+    cut_before: bool = False
+    cut_after: bool = False
+
+
+class Outcome(NamedTuple):
+    failed: bool
+    """By the host's flag or by the exit code. Most hosts have no flag, so see `has_trouble` too."""
+    exit_code: int | None
+    lines: list[tuple[int, str]]
+    """The result's lines with their rows, without banner and footer."""
+
+    @property
+    def text(self) -> str:
+        return "\n".join([line for _, line in self.lines])
+
+    @property
+    def has_trouble(self) -> bool:
+        return bool(_TROUBLE.search(self.text))
+
+    def whole(self) -> list[Quote]:
+        return _joined({row: Quote(line) for row, line in self.lines}, ())
+
+    def ending(self, characters: int) -> list[Quote]:
+        """Pick the lines that best say how the call ended, within about so many characters."""
+        lines = [(row, line) for row, line in self.lines if line.strip()]
+        if len(lines) == 1:
+            return _within_line(lines[0][1], characters)
+        chosen: dict[int, Quote] = {}
+        said: set[str] = set()
+        for row, line in _by_importance(lines):
+            quote = _clipped(line, min(_LONGEST_LINE, max(characters, _LONGEST_LINE // 2)))
+            if line not in said and (len(quote.text) <= characters or not chosen):
+                chosen[row], characters = quote, characters - len(quote.text) - 4
+                said.add(line)
+            elif line not in said:
+                break
+        return _joined(chosen, [row for row, _ in lines])
+
+
+class Boilerplate:
+    """The lines that nearly all results of a tool begin or end with, whatever it was asked."""
+
+    def __init__(self, items: Iterable[Item]) -> None:
+        results: dict[str, dict[str, str]] = defaultdict(dict)
+        for item in items:
+            if item.answers:  # a call that is merely repeated counts once
+                results[item.answers.name][item.answers.arguments] = item.text
+        self._lines = {tool: _common_lines([*texts.values()]) for tool, texts in results.items()}
+
+    def of(self, tool: str) -> frozenset[str]:
+        return self._lines.get(tool, frozenset())
+
+
+def read_outcome(result: Item, boilerplate: frozenset[str] = frozenset()) -> Outcome:
+    arguments = read_arguments(result.answers) if result.answers else None
+    lines = _numbered_lines(result.text)
+    lines = lines[_echoed_lines(lines, arguments.command if arguments else "") :]
+    # In the text of a file, "exit code 1" says nothing about the call that read it.
+    runs = not arguments or bool(arguments.command) or not arguments.only_reads
+    exit_code, dropped = None, set()
+    if lines and (wrapped := _unwrapped(lines[-1][1])):
+        exit_code, output = wrapped
+        lines = [*lines[:-1], *enumerate(output, lines[-1][0] + 2)]
+    for row, line in [*lines[:_TOP_LINES], *lines[_TOP_LINES:][-_BOTTOM_LINES:]]:
+        if len(line) < 60 and runs and exit_code is None and (status := _EXIT.fullmatch(line)):
+            exit_code = int(status[1])
+            dropped.add(row)
+        elif without_timings(line) in boilerplate or _BOOKKEEPING.fullmatch(line[:200]):
+            dropped.add(row)
+    kept = _trimmed([(row, line) for row, line in lines if row not in dropped])
+    if not kept and exit_code is None:
+        kept = _trimmed(lines)
+    return Outcome(result.failed or bool(exit_code), exit_code, kept)
+
+
+def without_timings(text: str) -> str:
+    return _TIMING.sub("", text)
+
+
+def _numbered_lines(text: str) -> list[tuple[int, str]]:
+    if text.endswith("</system-reminder>", max(len(text) - 24, 0), len(text.rstrip())):
+        start = text.rfind("<system-reminder>")
+        text = text[:start] if start > 0 else text
+    if len(text) <= 2 * _SCANNED:
+        return list(enumerate(text.split("\n")))
+    top_end, bottom_start = text.find("\n", _SCANNED), text.rfind("\n", 0, -_SCANNED)
+    if not 0 <= top_end < bottom_start:
+        return list(enumerate(text.split("\n")))
+    bottom_row = text.count("\n", 0, bottom_start + 1)
+    top, bottom = text[:top_end].split("\n"), text[bottom_start + 1 :].split("\n")
+    return [*enumerate(top), *enumerate(bottom, bottom_row)]
+
+
+def _unwrapped(line: str) -> tuple[int, list[str]] | None:
+    """Return the exit code and the still escaped lines of a command's output that came as JSON."""
+    if not (line.startswith("{") and (code := _JSON_EXIT.search(line))):
+        return None
+    output = _JSON_OUTPUT.search(line)
+    if not output or len(line) - len(output[1]) > _LONGEST_LINE or '"stderr"' in line:
+        return None
+    return int(code[1]), _ESCAPED_LINE.findall(output[1])
+
+
+def _echoed_lines(lines: list[tuple[int, str]], command: str) -> int:
+    """Count the lines at the top that only say the command again, however it is quoted there."""
+    count = command.count("\n") + 1
+    top = "".join([line for _, line in lines[:count]])
+    if len(command) < 6 or not top.startswith(("Command", "$ ", "> ")):
+        return 0
+    echo, said = re.sub(r"\W", "", top), re.sub(r"\W", "", command)
+    return count if said in echo and len(echo) <= len(said) + _ECHO_MARGIN else 0
+
+
+def _trimmed(lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    filled = [at for at, (_, line) in enumerate(lines) if line.strip()]
+    return lines[filled[0] : filled[-1] + 1] if filled else []
+
+
+def _common_lines(texts: list[str]) -> frozenset[str]:
+    if len(texts) < _FEWEST_CALLS:
+        return frozenset()
+    counts = Counter[str]()
+    for text in texts:
+        top = text[:1_000].split("\n", _TOP_LINES)[:_TOP_LINES]
+        bottom = text[-1_000:].rsplit("\n", _BOTTOM_LINES)[-_BOTTOM_LINES:]
+        counts.update({*top, *bottom})
+    timeless = Counter[str]()
+    for line, count in counts.items():
+        timeless[without_timings(line) if count < len(texts) else line] += count
+    return frozenset(
+        line
+        for line, count in timeless.items()
+        if count >= _BOILERPLATE_SHARE * len(texts)
+        if any(map(str.isalpha, line)) and not (_TROUBLE.search(line) or _VERDICT.search(line))
+    )
+
+
+def _by_importance(lines: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """Yield the first complaint and the last line, then the others that tell most."""
+    worded = [each for each in lines if any(map(str.isalnum, each[1]))] or lines
+    trouble = [each for each in worded if _TROUBLE.search(each[1][: 4 * _LONGEST_LINE])]
+    verdicts = [each for each in worded if _VERDICT.search(each[1][: 4 * _LONGEST_LINE])]
+    yield from [*trouble[:1], *worded[-1:], *trouble[-1:], *verdicts[-1:], *trouble[1:4]]
+    yield from [*verdicts[:2], *worded[:1], *worded[-2:-1], *worded[1:2], *worded[:-8:-1]]
+
+
+def _clipped(line: str, characters: int) -> Quote:
+    """Return the start of a line or, if it complains further on, the part that does."""
+    if len(line) <= characters:
+        return Quote(line)
+    trouble = _TROUBLE.search(line, 0, _SCANNED)
+    start = trouble.start() - characters // 4 if trouble and trouble.end() > characters else 0
+    start = max(start, 0)
+    return Quote(line[start : start + characters], start > 0, start + characters < len(line))
+
+
+def _within_line(line: str, characters: int) -> list[Quote]:
+    """Quote both ends of a result of one line, such as JSON, and its fields of status."""
+    end = characters // 3
+    spans = [(0, end + end // 2), (len(line) - end, len(line))]
+    fields = [match.span() for match in _VERDICT.finditer(line, 0, _SCANNED)]
+    spans += fields[:2] + fields[-1:]
+    if trouble := _TROUBLE.search(line, 0, _SCANNED):
+        spans.append((max(trouble.start() - 20, 0), trouble.end() + end))
+    merged: list[list[int]] = []
+    for start, stop in sorted(spans):
+        if merged and start <= merged[-1][1] + 8:
+            merged[-1][1] = max(merged[-1][1], stop)
+        else:
+            merged.append([max(start, 0), stop])
+    return [Quote(line[start:stop], start > 0, stop < len(line)) for start, stop in merged]
+
+
+def _joined(chosen: dict[int, Quote], rows: Iterable[int]) -> list[Quote]:
+    """Join neighbouring lines, and mark each place where one of `rows` is left out."""
+    quotes: list[Quote] = []
+    last, skipped = -2, False
+    for row in sorted({*rows, *chosen}):
+        if row not in chosen:
+            skipped = True
+            continue
+        quote = chosen[row]
+        if row == last + 1 and not (quotes[-1].cut_after or quote.cut_before):
+            before = quotes.pop()
+            quote = Quote(f"{before.text}\n{quote.text}", before.cut_before, quote.cut_after)
+        quotes.append(quote._replace(cut_before=quote.cut_before or skipped))
+        last, skipped = row, False
+    if skipped and quotes:
+        quotes[-1] = quotes[-1]._replace(cut_after=True)
+    return quotes

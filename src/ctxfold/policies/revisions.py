@@ -1,0 +1,178 @@
+"""Tells what later calls have done to the text of an earlier one, so that no note passes old
+text off as current.
+
+Edits are recognised by their shape, since every agent names its tools differently: a pair of old
+and new text, a patch, a whole new content, or a shell command of a kind that writes files.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from ctxfold.core.items import Call, Item
+from ctxfold.policies.calls import PATCHED_FILE, file_name, name_words, read_arguments
+from ctxfold.policies.lines import bare
+from ctxfold.policies.outcomes import read_outcome
+
+_OLD_KEY = re.compile(r"old|search|before|find|original", re.IGNORECASE)
+_NEW_KEY = re.compile(r"new|replace|after|updated", re.IGNORECASE)
+_CONTENT_KEY = re.compile(r"contents?|file_?text|text|data", re.IGNORECASE)
+_WRITES_WHOLE = re.compile(r"\b(?:write|create|save|put|overwrite)\b")
+_CHANGES_FILES = re.compile(
+    r"\b(?:write|create|save|put|edit|patch|insert|append|replace|update|delete|remove|move|rename"
+    r"|undo|format)"
+)
+_WRITING_COMMAND = re.compile(
+    r"\b(?:sed|perl)\b[^\n|;]{0,40} -\w{0,3}i|(?<![\d>=-])>>? ?(?!/dev/|&)[\w./~\"']|\.write|--fix"
+    r"|\b(?:mv|rm|cp|tee|patch|apply_patch|truncate|black|prettier|gofmt -w|\w+ format)\b"
+    r"|\bgit (?:checkout|restore|apply|reset|mv|rm)\b"
+)
+_HEREDOC = re.compile(r"\bcat\b(?=[^\n]{0,200}<<)[^\n>]{0,200}> ?[^\s>]")
+_DISTINCTIVE = 24
+"""Characters. A shorter line may stand in many places, so its neighbours must match too."""
+
+
+class Revision(NamedTuple):
+    """What one call did to files."""
+
+    result: Item
+    paths: tuple[str, ...]
+    old: frozenset[str] = frozenset()
+    """The lines that it looked for, without their margins."""
+    removed: frozenset[str] = frozenset()
+    """Those of them that it did not put back."""
+    fragments: tuple[str, ...] = ()
+    """Removed text that may have been only a part of a line."""
+    content: frozenset[str] | None = None
+    """All the lines of the file, if it wrote the whole."""
+
+    def replaces(self, lines: Sequence[str], is_file: bool) -> Iterator[int]:
+        """Yield the rows of the lines that it replaced. `is_file` says that they are a file's."""
+        if self.content is not None and is_file:
+            yield from (row for row, line in enumerate(lines) if line and line not in self.content)
+        for row in [row for row, line in enumerate(lines) if line in self.removed]:
+            beside = [*lines[max(row - 1, 0) : row], *lines[row + 1 : row + 2]]
+            alone = len(self.old) == 1 or len(lines[row]) >= _DISTINCTIVE
+            if alone or not self.old.isdisjoint(beside):
+                yield row
+        for fragment in self.fragments:
+            yield from (row for row, line in enumerate(lines) if fragment in line)
+
+
+class Revisions:
+    """The revisions among some messages, and the calls that were made more than once."""
+
+    def __init__(self, items: Iterable[Item]) -> None:
+        self.by_result: dict[Item, Revision] = {}
+        self._by_file: dict[str, list[Revision]] = defaultdict(list)
+        self._newest: dict[tuple[str, str], Item] = {}
+        for item in items:
+            if call := item.answers:
+                self._newest[call_identity(call)] = item
+                if (revision := _revision(item, call)) and not _was_refused(item):
+                    self.by_result[item] = revision
+                    for name in {*map(file_name, revision.paths)} or {""}:
+                        self._by_file[name].append(revision)
+
+    def repeat_of(self, result: Item) -> Item | None:
+        """Return the newest result of the same call, if that is a later one."""
+        newest = self._newest.get(call_identity(result.answers)) if result.answers else None
+        return newest if newest and newest.number > result.number else None
+
+    def after(self, result: Item) -> list[Revision]:
+        """Return the later revisions of the files that a call names, oldest first."""
+        paths = read_arguments(result.answers).paths if result.answers else ()
+        later = {
+            revision.result.number: revision
+            for path in paths
+            for revision in self._by_file.get(file_name(path), ())
+            if revision.result.number > result.number
+            if any(_is_same_file(path, other) for other in revision.paths)
+        }
+        return [later[number] for number in sorted(later)]
+
+    def replaced_rows(self, result: Item, text: str) -> set[int]:
+        """Return the rows of a call's result, or of what it wrote, that later calls replaced."""
+        if not result.answers:
+            return set()
+        arguments, own = read_arguments(result.answers), self.after(result)
+        # A search shows lines of files that it does not name, and an editor may name no file.
+        others = [
+            revision
+            for name, revisions in self._by_file.items()
+            if revisions[-1].result.number > result.number
+            if name not in arguments.files and name in text
+            for revision in revisions
+            if revision.result.number > result.number
+        ]
+        if not (own or others):
+            return set()
+        lines = [*map(bare, text.split("\n"))]
+        is_file = len(arguments.paths) == 1 and (arguments.only_reads or text != result.text)
+        rows = {row for revision in own for row in revision.replaces(lines, is_file)}
+        return rows | {row for revision in others for row in revision.replaces(lines, False)}
+
+
+def is_old_text(key: str, call: Call) -> bool:
+    """Tell whether an argument is text that the call replaces."""
+    return bool(_OLD_KEY.match(key)) and any(_NEW_KEY.match(other) for other, _ in call.strings())
+
+
+def is_patch(text: str) -> bool:
+    return "\n" in text and bool(PATCHED_FILE.search(text) or "\n@@" in text)
+
+
+def _revision(result: Item, call: Call) -> Revision | None:
+    arguments = read_arguments(call)
+    if arguments.only_reads:
+        return None
+    strings, paths = list(call.strings()), arguments.paths
+    olds = [text for key, text in strings if _OLD_KEY.match(key)]
+    news = [text for key, text in strings if _NEW_KEY.match(key)]
+    if olds and news:
+        old, new = _lines(olds), _lines(news)
+        ends = {
+            lines[at].strip() for text in olds if (lines := text.splitlines()) for at in (0, -1)
+        }
+        least = 1 if all("\n" not in text for text in olds) and paths else _DISTINCTIVE
+        fragments = (end for end in ends if len(end) >= least and not any(end in n for n in news))
+        return Revision(result, paths, old, old - new, tuple(sorted(fragments)))
+    if patches := [text for _, text in arguments.long if is_patch(text)]:
+        lines = [line for text in patches for line in text.split("\n")]
+        minus, plus, kept = (_lines(x for x in lines if x.startswith(sign)) for sign in "-+ ")
+        return Revision(result, paths, minus | kept, minus - plus)
+    verbs = name_words(call.name)
+    if " " not in arguments.command:  # an editor's subcommand, such as "create"
+        verbs += f" {name_words(arguments.command)}"
+    if paths and _HEREDOC.search(arguments.command):
+        return Revision(result, paths[:1], content=_lines([arguments.command]))
+    contents = [text for key, text in strings if _CONTENT_KEY.fullmatch(key)]
+    if paths and contents and _WRITES_WHOLE.search(verbs) and "append" not in result.text.lower():
+        return Revision(result, paths, content=_lines(contents))
+    if paths and (_CHANGES_FILES.search(verbs) or _WRITING_COMMAND.search(arguments.command)):
+        return Revision(result, paths)
+    return None
+
+
+def _was_refused(result: Item) -> bool:
+    """A command that fails may have written its file first, but an editor that fails has not."""
+    assert result.answers
+    return " " not in read_arguments(result.answers).command and read_outcome(result).failed
+
+
+def _lines(texts: Iterable[str]) -> frozenset[str]:
+    return frozenset(bare(line) for text in texts for line in text.split("\n")) - {""}
+
+
+def call_identity(call: Call) -> tuple[str, str]:
+    """Two runs of a command are the same call, whatever each says about its purpose."""
+    command = read_arguments(call).command
+    return call.name, command if " " in command else call.arguments
+
+
+def _is_same_file(one: str, other: str) -> bool:
+    shorter, longer = sorted((one.removeprefix("./"), other.removeprefix("./")), key=len)
+    return longer == shorter or longer.endswith(f"/{shorter}")
