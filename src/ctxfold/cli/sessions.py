@@ -12,12 +12,12 @@ from typing import Any
 
 import click
 
-from ctxfold.context import inspection
 from ctxfold.core.errors import Refused, invalid
 from ctxfold.core.items import Json
 from ctxfold.core.quoting import one_line, printable
 from ctxfold.engine import recall, search
 from ctxfold.engine.stats import describe_stats
+from ctxfold.inspector import sessions
 from ctxfold.pages import counted
 from ctxfold.store import Database, idle_sessions, open_database
 
@@ -42,7 +42,7 @@ def command() -> None:
 def list_sessions(store: str, as_json: bool) -> None:
     """List the sessions, with their sizes and anything unfinished."""
     with _opened(store) as database:
-        found = [inspection.overview(database, name) for name in database.sessions()]
+        found = [sessions.overview(database, name) for name in database.sessions()]
     _print(found, as_json, map(_overview_line, found) if found else ["The store is empty."])
 
 
@@ -54,13 +54,13 @@ def list_sessions(store: str, as_json: bool) -> None:
 def show(store: str, session: str | None, ref: str | None, as_json: bool) -> None:
     """List a session's messages, and how the model sees each."""
     with _opened(store) as database:
-        stored = inspection.load(database, inspection.find_session(database, session))
-        surface = inspection.surface_of(stored)
+        stored = sessions.load(database, sessions.find_session(database, session))
+        surface = sessions.surface_of(stored)
         if ref is not None:
             text = recall.recall(surface, ref)
             _print({"ref": ref, "text": text}, as_json, text.replace("\r\n", "\n").split("\n"))
             return
-    rows = list(inspection.message_rows(surface))
+    rows = list(sessions.message_rows(surface))
     _print(rows, as_json, map(_message_line, rows))
 
 
@@ -73,9 +73,9 @@ def search_sessions(store: str, query: str, session: str | None, as_json: bool) 
     """Find text in the sessions' histories, hidden parts included."""
     hits: list[Json] = []
     with _opened(store) as database:
-        names = [inspection.find_session(database, session)] if session else database.sessions()
+        names = [sessions.find_session(database, session)] if session else database.sessions()
         for name in names:
-            texts = search.documents(inspection.surface_of(inspection.load(database, name)))
+            texts = search.documents(sessions.surface_of(sessions.load(database, name)))
             hits += ({"session": name, **asdict(hit)} for hit in search.search(texts, query))
     _print(hits, as_json, map(_hit_line, hits) if hits else ["Nothing matches."])
 
@@ -87,8 +87,8 @@ def search_sessions(store: str, query: str, session: str | None, as_json: bool) 
 def stats(store: str, session: str | None, as_json: bool) -> None:
     """Print a session's sizes, savings, usage and transitions."""
     with _opened(store) as database:
-        stored = inspection.load(database, inspection.find_session(database, session))
-    figures = inspection.stats_of(stored)
+        stored = sessions.load(database, sessions.find_session(database, session))
+    figures = sessions.stats_of(stored)
     _print(figures, as_json, _stats_lines(figures))
 
 
@@ -102,11 +102,11 @@ def stats(store: str, session: str | None, as_json: bool) -> None:
 def export(store: str, session: str | None, events: bool, output: str | None) -> None:
     """Write a session's whole history as JSONL, one message a line."""
     with _opened(store) as database:
-        name = inspection.find_session(database, session)
+        name = sessions.find_session(database, session)
         values = (
-            inspection.events(database, name)
+            sessions.events(database, name)
             if events
-            else inspection.load(database, name).history()
+            else sessions.load(database, name).history()
         )
         lines = (json.dumps(value, default=bytes.hex) for value in values)
         if output is None:
@@ -124,7 +124,7 @@ def delete(store: str, session: str, yes: bool) -> None:
     """Delete a session, and erase its text from the store's files."""
     with _opened(store) as database:
         if not database.is_half_deleted(session):
-            inspection.find_session(database, session)
+            sessions.find_session(database, session)
         if not yes:
             click.confirm(f"Delete the session {session!r} for good?", abort=True)
         database.delete(session)

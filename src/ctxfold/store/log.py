@@ -35,8 +35,6 @@ class SessionLog:
         self._seq, self._digest = 0, b""
         self.written = 0.0
         """When the last record that was read had been written, in seconds since 1970."""
-        self.attachment = b""
-        """The newest that any record had. It follows the nonce, and a reader may ignore it."""
         self._compressor = zstandard.ZstdCompressor(level=1)
         self._decompressor = zstandard.ZstdDecompressor()
 
@@ -67,10 +65,9 @@ class SessionLog:
             raise self._damage(f"record {seq} is missing")
         return self._opened(Row(*rows[0]), previous[0])
 
-    def append(self, events: list[Any], attachment: bytes = b"") -> None:
+    def append(self, events: list[Any]) -> None:
         # The nonce tells our row from that of another writer with the same events.
-        extra = os.urandom(_NONCE_BYTES) + attachment
-        body = self._compressor.compress(pack([time.time(), extra, events]))
+        body = self._compressor.compress(pack([time.time(), os.urandom(_NONCE_BYTES), events]))
         row = Row(self._seq + 1, self._seal(body, self._digest), body)
         # After a lost connection, a statement that is sent again finds its own row in place.
         if not self._database.append(self._session, row, self._digest) and (
@@ -78,13 +75,11 @@ class SessionLog:
         ):
             raise Conflict
         self._seq, self._digest = row.seq, row.digest
-        self.attachment = attachment or self.attachment
 
     def _opened(self, row: Row, previous: bytes) -> Record:
         if not isinstance(row.body, bytes) or row.digest != self._seal(row.body, previous):
             raise self._damage(f"record {row.seq} does not match its checksum")
-        written, extra, events = unpack(self._decompressor.decompress(row.body))
-        self.attachment = extra[_NONCE_BYTES:] or self.attachment
+        written, _nonce, events = unpack(self._decompressor.decompress(row.body))
         return Record(written, events)
 
     def _seal(self, body: bytes, previous: bytes) -> bytes:

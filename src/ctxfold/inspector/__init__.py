@@ -1,0 +1,1 @@
+"""Shows what a store's conversations saved, what the model saw, and what it had to look up."""
