@@ -104,9 +104,7 @@ def export(store: str, session: str | None, events: bool, output: str | None) ->
     with _opened(store) as database:
         name = sessions.find_session(database, session)
         values = (
-            sessions.events(database, name)
-            if events
-            else sessions.load(database, name).history()
+            sessions.events(database, name) if events else sessions.load(database, name).history()
         )
         lines = (json.dumps(value, default=bytes.hex) for value in values)
         if output is None:

@@ -3,6 +3,7 @@
 from ctxfold.pages.charts import Dot, Guide, Line, LineChart, Marker, ScatterChart
 from ctxfold.pages.figures import Dollars, Saving, compact, counted, number, percent
 from ctxfold.pages.html import render, write_private
+from ctxfold.pages.reasons import reason
 
 __all__ = [
     "Dollars",
@@ -17,6 +18,7 @@ __all__ = [
     "counted",
     "number",
     "percent",
+    "reason",
     "render",
     "write_private",
 ]

@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from ctxfold.core.errors import invalid
 from ctxfold.pages.figures import compact, counted, number, percent
+from ctxfold.pages.reasons import reason
 
 # A browser would drop or hide these, or let them reverse the words that follow.
 _UNSEEN = re.compile(
@@ -51,7 +52,9 @@ def _environment(package: str) -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters.update(compact=compact, counted=counted, number=number, percent=percent)
+    environment.filters.update(
+        compact=compact, counted=counted, number=number, percent=percent, reason=reason
+    )
     return environment
 
 
