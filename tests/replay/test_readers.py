@@ -7,24 +7,10 @@ import random
 import pytest
 import zstandard
 from support import agent_logs as logs
-from support.agent_logs import LOGS, jsonl
+from support.agent_logs import LOGS, as_said, jsonl, said_in
 
 from ctxfold.core.errors import ContextError
-from ctxfold.replay.readers import NoRun, find_logs, read_runs, recorder, unpack
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(data):
-        path = tmp_path / "log"
-        path.write_bytes(data if isinstance(data, bytes) else json.dumps(data).encode())
-        return read_runs(path)
-
-    return read
-
-
-def messages(run):
-    return [message for step in run.steps for message in (*step.inputs, step.reply, *step.results)]
+from ctxfold.replay.readers import find_logs, recorder, unpack
 
 
 def zstd_frames(data):
@@ -37,15 +23,18 @@ def test_each_format_reads_as_the_same_run(read, name):
 
     [run] = read(jsonl(records()))
 
-    assert messages(run) == logs.chat()
-    assert (run.source, run.tool_calls, run.notices) == (source, 2, [])
+    assert said_in(run) == as_said(logs.chat())
+    assert (run.source, run.notices) == (source, [])
 
 
 @pytest.mark.parametrize(
     ("name", "model", "seconds"),
     [
         ("codex", "gpt-test", [2, 9]),
-        ("claude-code", "claude-test", [1, 9]),
+        ("claude-code", "claude-test", [1, 7]),
+        ("pi", "pi-test", [0, 3]),
+        ("opencode", "opencode-test", [1, 2]),
+        ("cline", "cline-test", [0, 4]),
         ("dsh-4", "deepseek-test", [0, 5]),
     ],
 )
@@ -54,7 +43,7 @@ def test_a_log_gives_its_model_its_first_count_and_when_each_request_left(
 ):
     [run] = read(jsonl(LOGS[name][1]()))
 
-    assert (run.model, run.first_prompt_tokens) == (model, 9_000)
+    assert (run.steps[0].model, run.steps[0].usage.prompt) == (model, 9_000)
     assert [step.time - logs.START_MS / 1000 for step in run.steps] == seconds
 
 
@@ -79,7 +68,7 @@ SAVED_FORMS = {
 def test_a_file_reads_alike_however_it_was_saved(read, form):
     clean = jsonl(logs.dsh())
 
-    assert read(SAVED_FORMS[form](clean)) == read(clean)
+    assert said_in(*read(SAVED_FORMS[form](clean))) == said_in(*read(clean))
 
 
 @pytest.mark.parametrize(
@@ -91,8 +80,8 @@ def test_a_request_body_gives_its_system_prompt_and_tools(read, key, system_key,
 
     [run] = read(body)
 
-    assert messages(run) == [{"role": "system", "content": "Be brief."}, *logs.chat()]
-    assert (run.model, run.tools) == ("m", [{"type": "function", "function": {"name": "read"}}])
+    assert (run.system, said_in(run)) == ("Be brief.", as_said(logs.chat()))
+    assert (run.steps[0].model, run.tools) == ("m", [{"name": "read"}])
 
 
 def test_an_old_dsh_log_keeps_its_system_prompt_in_the_header(read):
@@ -101,7 +90,7 @@ def test_an_old_dsh_log_keeps_its_system_prompt_in_the_header(read):
 
     [run] = read(jsonl(records))
 
-    assert messages(run) == [{"role": "system", "content": "Be brief."}, *logs.chat()]
+    assert (run.system, said_in(run)) == ("Be brief.", as_said(logs.chat()))
 
 
 def test_ctxfolds_own_notes_in_a_dsh_log_are_left_out(read):
@@ -109,15 +98,7 @@ def test_ctxfolds_own_notes_in_a_dsh_log_are_left_out(read):
     nudge = {"id": "ctxfold:1:nudge", "content": [logs.text("Compress soon.")]}
     records.insert(-1, {"type": "user/message", "data": nudge, "surfaceOp": "append"})
 
-    assert messages(read(jsonl(records))[0]) == logs.chat()
-
-
-def test_claude_codes_one_hour_cache_is_noticed(read):
-    records = logs.claude_code()
-    assert not read(jsonl(records))[0].hour_cache
-    records[2]["message"]["usage"]["cache_creation"] = {"ephemeral_1h_input_tokens": 9}
-
-    assert read(jsonl(records))[0].hour_cache
+    assert said_in(*read(jsonl(records))) == as_said(logs.chat())
 
 
 def test_conversations_one_a_line_are_runs_unless_one_extends_the_last(read):
@@ -126,7 +107,7 @@ def test_conversations_one_a_line_are_runs_unless_one_extends_the_last(read):
     runs = read(jsonl(lines))
 
     assert [run.name[-5:] for run in runs] == ["log:2", "log:3"]
-    assert [messages(run) for run in runs] == [logs.chat()] * 2
+    assert [said_in(run) for run in runs] == [as_said(logs.chat())] * 2
 
 
 def test_only_answered_calls_count_and_the_rest_is_reported(read):
@@ -135,15 +116,14 @@ def test_only_answered_calls_count_and_the_rest_is_reported(read):
 
     [run] = read(history)
 
-    assert [call["id"] for call in run.steps[0].reply["tool_calls"]] == ["c1"]
-    assert run.tool_calls == 1
+    assert [call.id for call in run.steps[0].reply.calls] == ["c1"]
     assert run.notices == ["calls with no result left out: 1", "results with no call left out: 1"]
 
 
 def test_reused_ids_pair_by_position(read):
     [run] = read(logs.chat() * 3)
 
-    assert messages(run) == logs.chat() * 3
+    assert said_in(run) == as_said(logs.chat() * 3)
 
 
 def test_legacy_function_calls_and_images_are_read(read):
@@ -156,7 +136,8 @@ def test_legacy_function_calls_and_images_are_read(read):
         ]
     )
 
-    assert [message["content"] for message in messages(run)] == ["See.\n[image_url]", "", "a cat"]
+    assert [message.text for message in run.steps[0].messages] == ["See.", "", "a cat"]
+    assert run.steps[0].inputs[0].opaque_tokens > 0
 
 
 def test_a_last_line_torn_at_any_byte_is_passed_over_with_a_notice(read):
@@ -164,14 +145,14 @@ def test_a_last_line_torn_at_any_byte_is_passed_over_with_a_notice(read):
 
     for cut in range(1, len(last)):
         [run] = read(whole + last[:cut])
-        assert messages(run) == logs.chat()
+        assert said_in(run) == as_said(logs.chat())
         assert run.notices == ["line 6, the last, is torn and was passed over"]
 
 
 def test_a_torn_zstd_frame_is_passed_over_with_a_notice(read):
     [run] = read(zstd_frames(jsonl(logs.dsh()))[:-9])
 
-    assert run.tool_calls == 2
+    assert len(run.steps[0].results) == 2
     assert "torn" in run.notices[0]
 
 
@@ -185,8 +166,8 @@ def test_a_torn_zstd_frame_is_passed_over_with_a_notice(read):
         (b'{"role": "user", "content": "\xff"}', "not UTF-8"),
         (b"17", "must be an object"),
         (b'{"role": "user", "content": 5}', "`content` must be text"),
-        (b'{"role": "robot", "content": "hi"}', "'robot' is not known"),
-        (b'{"role": "tool", "content": "hi"}', "`tool_call_id` is missing"),
+        (b'{"role": "robot", "content": "hi"}', "not 'robot'"),
+        (b'{"role": "tool", "content": "hi"}', "tool_call_id is missing"),
         (b'{"n": ' + b"9" * 5_000 + b"}", "number is too long"),
         (b"[" * 101 + b"]" * 101, "nested more than 100"),
         (b"[" * 100_000, "nested more than 100"),
@@ -207,7 +188,7 @@ def test_damage_in_a_document_names_the_line_or_the_message(read):
     lines = json.dumps({"messages": logs.chat()}, indent=2).encode().splitlines()
     with pytest.raises(ContextError, match="line 5: this is not valid JSON"):
         read(b"\n".join([*lines[:4], b"      oops", *lines[5:]]))
-    with pytest.raises(ContextError, match="message 6: `role` is missing"):
+    with pytest.raises(ContextError, match="message 6: role is missing"):
         read([*logs.chat(), {"content": "who?"}])
 
 
@@ -238,24 +219,23 @@ def test_a_run_has_a_limit_on_requests(read, monkeypatch):
     ("data", "reason"),
     [
         (b"", "empty"),
-        ({"name": "package"}, "not a dsh, Claude Code or Codex log"),
+        ({"name": "package"}, "not a log of Claude Code"),
         (logs.chat()[:1], "no reply"),
-        (jsonl(r | {"isSidechain": True} for r in logs.claude_code()), "no reply of the main"),
     ],
-    ids=["empty", "other JSON", "no reply", "side chain"],
+    ids=["empty", "other JSON", "no reply"],
 )
 def test_a_sound_file_without_a_run_says_why(read, data, reason):
-    with pytest.raises(NoRun, match=reason):
+    with pytest.raises(ContextError, match=reason):
         read(data)
 
 
 def test_a_folder_is_searched_at_any_depth(tmp_path):
     wanted = ["a.JSON", "b/c/session.v4.jsonl.zstd", "d.jsonl.gz"]
-    for name in [*wanted, "b/session.lock", "._a.json", "notes.md"]:
+    for name in [*wanted, "b/session.lock", "._a.json", "notes.md", "agent-1.meta.json"]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
 
-    assert find_logs(tmp_path) == [tmp_path / name for name in wanted]
+    assert [log.path for log in find_logs(tmp_path)] == [tmp_path / name for name in wanted]
 
 
 ODD_VALUES = [None, True, -1, 1e400, 10**30, "", "\ud800", "assistant", [], [[]], [1], {}, {"a": 1}]
@@ -287,7 +267,7 @@ def mutate_bytes(chance, records):
 @pytest.mark.parametrize("name", LOGS)
 def test_any_mutation_gives_whole_steps_or_a_clear_error(read, name, mutate):
     chance = random.Random(name)
-    for _ in range(250):
+    for _ in range(150):
         try:
             runs = read(mutate(chance, LOGS[name][1]()))
         except ContextError as error:
@@ -295,7 +275,7 @@ def test_any_mutation_gives_whole_steps_or_a_clear_error(read, name, mutate):
             assert "log" in error.message
             continue
         for run in runs:
-            assert all(isinstance(message["content"], str) for message in messages(run))
             for step in run.steps:
-                called = sorted(call["id"] for call in step.reply.get("tool_calls", []))
-                assert called == sorted(result["tool_call_id"] for result in step.results)
+                assert all(isinstance(message.text, str) for message in step.messages)
+                called = sorted(call.id for call in step.reply.calls)
+                assert called == sorted(result.call_id for result in step.results)

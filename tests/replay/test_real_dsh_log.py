@@ -15,6 +15,7 @@ def read_twice(request):
     return Reply(thinking="Look.", calls=[ToolCall("read", {"file_path": "table.txt"})])
 
 
+@pytest.mark.slow
 def test_a_result_that_was_shortened_on_arrival_is_replayed_whole(tmp_path):
     workspace = tmp_path / "workspace"
     workspace.mkdir()
@@ -30,7 +31,7 @@ def test_a_result_that_was_shortened_on_arrival_is_replayed_whole(tmp_path):
     [run] = read_runs(log)
 
     assert len(shortened) < len(whole) / 2
-    assert [result["content"] for step in run.steps for result in step.results] == [whole, whole]
+    assert [result.text for step in run.steps for result in step.results] == [whole, whole]
     assert (run.source, len(run.steps), run.timed) == ("dsh", 3, True)
-    assert run.steps[0].inputs[0]["role"] == "system"
-    assert "read" in [tool["function"]["name"] for tool in run.tools]
+    assert run.system
+    assert "read" in [tool["name"] for tool in run.tools]

@@ -1,99 +1,61 @@
 """The replay's arithmetic, and what it charges each strategy for."""
 
-import json
 from dataclasses import replace
 
 import pytest
+from support.agent_logs import said_in
+from support.recorded_runs import SECRET, long_run, noise, replayed, run_of, step
 
-from ctxfold import Context, ContextError, Profile
-from ctxfold.replay import run
+from ctxfold import Change, ContextError, Usage
+from ctxfold.core.items import Item
+from ctxfold.replay.edits import EditLog
 from ctxfold.replay.example import example_run
-from ctxfold.replay.needs import Needs, Sight, mentions
-from ctxfold.replay.outcome import Bill, relative, totals
+from ctxfold.replay.needs import Needs, mentions
+from ctxfold.replay.outcome import relative, totals
 from ctxfold.replay.pricing import Pricing
-from ctxfold.replay.provider import Provider, tokens
-from ctxfold.replay.replayer import Options, replay
-from ctxfold.replay.run import Run, Step
 
-PRICES = {"input": 2.0, "cache_read": 0.1, "cache_write": 2.5, "output": 10.0, "cache_seconds": 300}
-SECRET = "deploy_token_7f3a9c"
+CLAUDE = "claude-sonnet-5-5"
 
 
-def user(text):
-    return {"role": "user", "content": text}
-
-
-def step(number, output, *, argument="", inputs=(), time=None):
-    call = run.call(f"c{number}", "look", json.dumps({"at": argument}))
-    results = [run.result(call["id"], output)]
-    return Step(inputs=inputs, reply=run.reply("", [call]), results=results, time=time)
-
-
-def noise(number):
-    return "\n".join(f"row {number} {line} of some output nobody needs" for line in range(40))
-
-
-def long_run(last_argument):
-    """The secret is shown once, thirty steps before the last."""
-    first = step(0, f"key {SECRET}", inputs=[{"role": "system", "content": "Work."}, user("Go.")])
-    steps = [first, *(step(n, noise(n)) for n in range(1, 30))]
-    return Run(name="r", source="test", steps=[*steps, step(30, "ok", argument=last_argument)])
-
-
-def replayed(recorded, *strategies, window=1_000_000, summary_tokens=200):
-    options = Options(
-        pricing=Pricing(window=window, **PRICES),
-        strategies=strategies,
-        summary_tokens=summary_tokens,
-        keep_edits=True,
-    )
-    return replay(recorded, options)
-
-
-def two_steps(pause, **fields):
-    steps = [step(0, noise(0), inputs=[user("Go.")], time=1e9), step(1, "ok", time=1e9 + pause)]
-    first = tokens(user("Go."))
-    second = first + tokens(steps[0].reply) + tokens(steps[0].results[0])
-    return Run(name="r", source="test", steps=steps, **fields), first, second
+def two_steps(pause):
+    """Return the run, and how much its second request adds to the first."""
+    steps = [
+        step(0, noise(0), time=1e9, model=CLAUDE),
+        step(1, "ok", time=1e9 + pause, model=CLAUDE),
+    ]
+    return run_of(steps, system=noise(9, 200)), steps[0].reply.tokens + steps[0].results[0].tokens
 
 
 def test_the_baseline_reads_what_it_sent_before_and_writes_the_rest():
-    recorded, first, second = two_steps(pause=300)
+    recorded, added = two_steps(pause=300)
 
-    bill = replayed(recorded).outcomes["off"].bill
+    off = replayed(recorded).outcomes["off"]
 
-    assert bill.input_dollars == pytest.approx((second * 2.5 + first * 0.1) / 1e6)
-    assert bill.output_dollars == pytest.approx(2 * tokens(recorded.steps[0].reply) * 10 / 1e6)
-    assert (bill.peak_tokens, bill.cache_share) == (second, first / (first + second))
+    first, second = (point.tokens for point in off.points)
+    assert second - first == added
+    assert off.bill.input_dollars == pytest.approx((second * 2.5 + first * 0.1) / 1e6)
+    assert off.bill.output_dollars == pytest.approx(2 * recorded.steps[0].reply.tokens * 10 / 1e6)
 
 
-def test_a_long_pause_empties_the_cache_for_every_strategy():
-    recorded, first, second = two_steps(pause=301)
+def test_a_long_pause_empties_the_cache_unless_it_lives_an_hour():
+    recorded, _ = two_steps(pause=301)
 
-    outcomes = replayed(recorded, "auto").outcomes
+    short, long = replayed(recorded), replayed(recorded, cache_seconds=3600)
 
-    assert outcomes["off"].bill.input_dollars == pytest.approx((first + second) * 2.5 / 1e6)
-    assert [outcome.bill.cached_tokens for outcome in outcomes.values()] == [0, 0]
-    assert [point.expired for point in outcomes["auto"].points] == [False, True]
+    first, second = (point.tokens for point in short.outcomes["off"].points)
+    assert (short.pauses, long.pauses) == ([2], [])
+    assert short.outcomes["off"].bill.input_dollars == pytest.approx((first + second) * 2.5 / 1e6)
+    assert long.outcomes["off"].bill.input_dollars == pytest.approx(
+        (second * 4 + first * 0.1) / 1e6
+    )
 
 
 def test_the_strategy_sees_the_logs_clock():
-    outcome = replayed(example_run(), "auto").outcomes["auto"]
+    result = replayed(example_run(), "auto")
 
-    pauses = {number for number, point in enumerate(outcome.points, start=1) if point.expired}
-    free_folds = {edit.request for edit in outcome.edits if edit.cause == "expired"}
+    free_folds = {e.request for e in result.outcomes["auto"].edits if e.cause == "expired"}
     assert free_folds
-    assert free_folds <= pauses
-
-
-def test_what_the_log_leaves_out_of_the_prompt_is_billed_but_not_sized():
-    recorded, first, second = two_steps(pause=1, first_prompt_tokens=5_000)
-
-    result = replayed(recorded)
-
-    bill = result.outcomes["off"].bill
-    assert result.unlogged_tokens == 5_000 - first
-    assert (bill.cached_tokens, bill.peak_tokens) == (5_000, second)
+    assert free_folds <= set(result.pauses)
 
 
 def test_a_strategy_pays_for_its_tools_and_guidance():
@@ -103,25 +65,63 @@ def test_a_strategy_pays_for_its_tools_and_guidance():
     assert relative(outcomes, "auto") > 1
 
 
-def test_an_edit_loses_the_cache_from_where_it_stands():
-    messages = [user(noise(n)) for n in range(3)]
-    provider = Provider(Profile(window=10**6), Bill(), schemas=70, unlogged=0)
-    provider.send(messages, now=0)
-
-    receipt = provider.send([messages[0], user("note"), messages[2]], now=1)
-
-    assert receipt.usage.cache_read == 70 + tokens(messages[0])
-    assert (receipt.gone, receipt.new) == (messages[1:], [user("note"), messages[2]])
-
-
 @pytest.mark.parametrize(("argument", "recalls"), [(SECRET, 1), ("never_seen_before", 0), ("", 0)])
 def test_a_reply_that_uses_hidden_text_is_charged_a_round_trip(argument, recalls):
     outcomes = replayed(long_run(argument), "reset", window=8_000).outcomes
 
     bill = outcomes["reset"].bill
     assert (bill.recalls, bill.requests) == (recalls, 31 + recalls)
-    assert outcomes["reset"].points[-1].recalled == bool(recalls)
+    assert (bill.recall_dollars > 0) == bool(recalls)
     assert outcomes["off"].bill.recalls == 0
+
+
+def test_a_miss_names_its_text_its_source_and_the_edit_that_hid_it():
+    reset = replayed(long_run(SECRET), "reset", window=8_000).outcomes["reset"]
+
+    [miss] = reset.misses
+    assert (miss.request, miss.lacked) == (31, [SECRET])
+    assert miss.source[:3] == ("m0003", "result of look", f"key {SECRET}")
+    assert miss.source in miss.hidden_by.messages
+
+
+def test_a_recall_that_the_replay_added_is_marked_when_it_is_hidden():
+    recorded = long_run(SECRET)
+    longer = replace(recorded, steps=[*recorded.steps, *(step(n, noise(n)) for n in range(31, 60))])
+
+    edits = replayed(longer, "reset", window=8_000).outcomes["reset"].edits
+
+    invented = [m.what for edit in edits for m in edit.messages if m.is_invented]
+    assert invented == ["reply", "result of recall"]
+
+
+def test_a_result_that_is_given_back_is_not_listed_as_hidden():
+    edits, history = [], [message for n in range(2) for message in step(n, noise(n)).messages]
+    changes = [Change("cost", "m0005", 9, 400, ""), Change("cost", "m0002-m0003", 400, 9, "a note")]
+
+    EditLog(edits, quotes=True).add(7, changes, history)
+
+    described = [(edit.effect, [message.ref for message in edit.messages]) for edit in edits]
+    assert described == [("hid", ["m0002", "m0003"]), ("gave back", ["m0005"])]
+
+
+def test_what_the_agent_itself_could_no_longer_see_is_no_need():
+    last = step(1, "ok", argument=SECRET)
+    compacted = replace(last, kept=0, inputs=[Item("user", "Summary.")])
+
+    needs = [Needs(run_of([step(0, SECRET), each])).by_step[1] for each in (last, compacted)]
+
+    assert needs == [{SECRET}, set()]
+
+
+def test_going_back_keeps_the_recalls_before_that_point():
+    recorded = long_run(SECRET)
+    length = sum(len(each.messages) for each in recorded.steps)
+    later = [step(31, "left"), step(32, "right", argument=SECRET, kept=length)]
+
+    reset = replayed(replace(recorded, steps=[*recorded.steps, *later]), "reset", window=8_000)
+
+    *_, left, right = reset.outcomes["reset"].points
+    assert (reset.outcomes["reset"].bill.recalls, left.tokens) == (1, right.tokens)
 
 
 def test_summaries_are_stand_ins_of_the_stated_size_and_are_billed():
@@ -146,33 +146,21 @@ def test_only_the_baseline_overflows_a_small_window():
 
 
 def test_a_strategy_that_cannot_fit_is_reported_and_has_no_total():
-    recorded = long_run("")
-    huge = replace(
-        recorded.steps[0], inputs=[{"role": "system", "content": noise(0) * 20}, user("Go.")]
-    )
-
-    result = replayed(replace(recorded, steps=[huge, *recorded.steps[1:]]), "auto", window=4_000)
+    result = replayed(replace(long_run(""), system=noise(0) * 20), "auto", window=4_000)
 
     assert "failed at request 1" in result.outcomes["auto"].failure
     assert relative(totals([result]), "auto") is None
 
 
-def test_an_edit_lists_what_its_refs_name():
-    recorded = example_run(tasks=6)
-    history = [m for s in recorded.steps for m in (*s.inputs, s.reply, *s.results)]
+def test_a_message_is_listed_under_the_first_edit_that_hid_it_only():
+    edits = replayed(example_run(tasks=6), "reset", window=16_000).outcomes["reset"].edits
 
-    edits = replayed(recorded, "reset", window=16_000).outcomes["reset"].edits
-
-    first = next(edit for edit in edits if edit.hidden)
-    with Context(":memory:", model=Profile(window=10**6)) as context:
-        context.save(history)
-        assert all(message["content"] in context.recall(ref) for ref, message in first.hidden)
-    listed = [ref for edit in edits for ref, message in edit.hidden if message["role"] == "tool"]
+    listed = [m.ref for edit in edits for m in edit.messages if m.what.startswith("result")]
     assert len(listed) == len(set(listed)) > 10
 
 
 def test_the_example_is_the_same_each_time_and_auto_shrinks_it():
-    assert example_run() == example_run()
+    assert said_in(example_run()) == said_in(example_run())
 
     outcomes = replayed(example_run(), "auto").outcomes
 
@@ -198,37 +186,37 @@ def test_a_recall_fetches_few_messages():
         step(2, "third_name_3"),
         step(3, "ok", argument="first_name_1 second_name_2 third_name_3"),
     ]
-    history = [s.results[0] for s in steps[:3]]
-    sight = Sight(Needs(Run(name="r", source="test", steps=steps)))
-    for position, message in enumerate(history):
-        sight.note(position, message)
+    needs, results = Needs(run_of(steps)), [each.results[0] for each in steps[:3]]
 
-    assert sight.to_recall(3, history) == [1, 2]
-    sight.update([], [user("a note that keeps third_name_3")])
-    assert sight.to_recall(3, history) == [1]
+    assert set(needs.sources(needs.by_step[3], results)) == set(results[1:])
 
 
-def profile_for(pricing, **fields):
-    return pricing.for_run(Run(name="r", source="test", steps=[], **fields))
+def tariff_for(pricing, **fields):
+    return pricing.for_steps(run_of([step(0, "", **fields)]))[0]
 
 
 def test_the_model_is_the_users_then_the_logs_then_the_default():
-    logged = {"model": "claude-sonnet-5-5"}
-
-    assert profile_for(Pricing(model="deepseek-v4-pro"), **logged)[0] == "deepseek-v4-pro"
-    assert profile_for(Pricing(), **logged)[0] == "claude-sonnet-5-5 (from the log)"
-    assert profile_for(Pricing())[0] == "deepseek-flash (the default)"
-    assert "homemade is not known" in profile_for(Pricing(), model="homemade")[0]
+    assert tariff_for(Pricing(model="deepseek-v4-pro"), model=CLAUDE).model == "deepseek-v4-pro"
+    assert tariff_for(Pricing(), model=CLAUDE)[:2] == (CLAUDE, "from the log")
+    assert tariff_for(Pricing())[:2] == ("deepseek-flash", "the default")
+    assert "homemade is not known" in tariff_for(Pricing(), model="homemade").origin
 
 
-def test_a_log_that_used_the_one_hour_cache_is_billed_for_it():
-    _, profile = profile_for(Pricing(), model="claude-sonnet-5-5", hour_cache=True)
+def test_a_log_that_used_the_one_hour_cache_is_billed_for_it_unless_a_model_is_given():
+    logged = {"model": CLAUDE, "usage": Usage(900, 0, 900, cache_write_long=900)}
 
-    assert (profile.cache_seconds, profile.write_price) == (3600, 2 * profile.input)
+    assert tariff_for(Pricing(), **logged).cache_seconds == 3600
+    assert tariff_for(Pricing(model=CLAUDE), **logged).cache_seconds == 300
+
+
+def test_a_recorded_request_beyond_the_listed_window_widens_it():
+    logged = {"model": "claude-haiku-4-5", "usage": Usage(400_000)}
+
+    assert tariff_for(Pricing(), **logged).profile.window > 400_000
 
 
 def test_an_input_price_does_not_inherit_another_models_prices():
-    _, profile = profile_for(Pricing(model="homemade", window=9_000, input=10))
+    profile = tariff_for(Pricing(model="homemade", window=9_000, input=10)).profile
 
     assert (profile.window, profile.read_price, profile.write_price) == (9_000, 1, 10)
     with pytest.raises(ContextError, match="--window and --input-price"):

@@ -2,6 +2,8 @@
 
 import json
 
+from ctxfold.formats import FORMATS
+
 TASK = "修复 the build."
 THOUGHT = "Look first."
 PLAN = "I'll read both."
@@ -20,6 +22,29 @@ def arguments(call_id):
 
 def jsonl(records):
     return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records).encode()
+
+
+def plain(items):
+    """Return what is compared of each message."""
+    return [(m.role, m.text, m.reasoning, m.calls, m.call_id) for m in items]
+
+
+def said_in(run):
+    return plain(message for step in run.steps for message in step.messages)
+
+
+def as_said(history):
+    return plain(item for message in history for item in FORMATS["openai"].read(message))
+
+
+def histories(run):
+    """Return the texts of each request of a run."""
+    history, found = [], []
+    for step in run.steps:
+        history = [*history[: step.kept], *step.inputs]
+        found.append([message.text for message in history])
+        history += [step.reply, *step.results]
+    return found
 
 
 def chat():
@@ -78,15 +103,53 @@ def responses():
     ]
 
 
+def gemini():
+    calls = [
+        {"functionCall": {"name": "read", "id": id, "args": {"path": FILES[id][0]}}} for id in FILES
+    ]
+    answers = [{"name": "read", "id": id, "response": {"output": FILES[id][1]}} for id in FILES]
+    return [
+        {"role": "user", "parts": [{"text": TASK}]},
+        {"role": "model", "parts": [{"text": THOUGHT, "thought": True}, {"text": PLAN}, *calls]},
+        {"role": "user", "parts": [{"functionResponse": answer} for answer in answers]},
+        {"role": "model", "parts": [{"text": DONE}]},
+    ]
+
+
+def bedrock():
+    calls = [
+        {"toolUse": {"toolUseId": id, "name": "read", "input": {"path": FILES[id][0]}}}
+        for id in FILES
+    ]
+    answers = [{"toolUseId": id, "content": [{"text": FILES[id][1]}]} for id in FILES]
+    thought = {"reasoningContent": {"reasoningText": {"text": THOUGHT}}}
+    return [
+        {"role": "user", "content": [{"text": TASK}]},
+        {"role": "assistant", "content": [thought, {"text": PLAN}, *calls]},
+        {"role": "user", "content": [{"toolResult": answer} for answer in answers]},
+        {"role": "assistant", "content": [{"text": DONE}]},
+    ]
+
+
+def token_count(prompt, cached=0, output=40):
+    last = {"input_tokens": prompt, "cached_input_tokens": cached, "output_tokens": output}
+    return {"type": "token_count", "info": {"last_token_usage": last}}
+
+
+def early_codex():
+    header = {"id": "s", "timestamp": iso(0), "instructions": None}
+    return [header, *(r for item in responses() for r in ({"record_type": "state"}, item))]
+
+
 def codex():
-    usage = {"type": "token_count", "info": {"last_token_usage": {"input_tokens": 9_000}}}
+    usage = token_count(9_000)
     *first_step, last = [("response_item", item) for item in responses()]
     records = [
         ("session_meta", {"id": "s"}),
         ("turn_context", {"model": "gpt-test"}),
         *first_step,
         ("event_msg", usage),
-        ("compacted", {"message": "A summary.", "replacement_history": responses()[:1]}),
+        ("event_msg", usage),
         last,
     ]
     return [
@@ -111,12 +174,9 @@ def claude_code():
         assistant("m1", text(PLAN)),
         assistant("m1", tool_use("c1")),
         user([tool_result("c1")]),
-        assistant("side", tool_use("c2"), isSidechain=True),
-        user([tool_result("c2")], isSidechain=True),
         assistant("m1", tool_use("c2")),
         user([tool_result("c2")]),
-        {"type": "system", "subtype": "compact_boundary"},
-        user("A summary.", isCompactSummary=True),
+        {"type": "system", "subtype": "turn_duration"},
         assistant("m2", text("No response requested."), model="<synthetic>"),
         assistant("m3", text(DONE)),
     ]
@@ -148,7 +208,6 @@ def dsh(version=4):
         ("tool/call", {"callId": "c1", "name": "read"}, None),
         *(("tool/result", result(id, said), "append") for id, (_, said) in FILES.items()),
         ("tool/result", result("c1", "[masked]"), replace),
-        ("user/message", {"content": [text("A summary.")]}, replace),
         ("assistant/message", message([text(DONE)]), "append"),
     ]
     return [{"type": "session", "version": version, "id": "s", "createdAt": START_MS}] + [
@@ -158,12 +217,79 @@ def dsh(version=4):
     ]
 
 
+def pi():
+    usage = {"input": 1_000, "cacheRead": 8_000, "cacheWrite": 0, "output": 40}
+    calls = [
+        {**tool_use(id), "type": "toolCall", "arguments": {"path": FILES[id][0]}} for id in FILES
+    ]
+    first = [{"type": "thinking", "thinking": THOUGHT}, text(PLAN), *calls]
+    messages = [
+        {"role": "user", "content": TASK},
+        {"role": "assistant", "content": first, "model": "pi-test", "usage": usage},
+        *(
+            {"role": "toolResult", "toolCallId": id, "content": [text(FILES[id][1])]}
+            for id in FILES
+        ),
+        {"role": "bashExecution", "command": "ls", "output": "a.py", "excludeFromContext": True},
+        {"role": "assistant", "content": [], "stopReason": "error"},
+        {"role": "assistant", "content": [text(DONE)], "stopReason": "stop"},
+    ]
+    return [{"type": "session", "version": 3, "id": "s", "cwd": "project"}] + [
+        {"type": "message", "id": f"e{n}", "parentId": f"e{n - 1}" if n else None}
+        | {"timestamp": iso(n), "message": message}
+        for n, message in enumerate(messages)
+    ]
+
+
+def opencode():
+    """One export."""
+    tokens = {
+        "input": 1_000,
+        "output": 30,
+        "reasoning": 10,
+        "total": 9_040,
+        "cache": {"read": 8_000},
+    }
+    tools = [
+        {"type": "tool", "tool": "read", "callID": id}
+        | {"state": {"status": "completed", "input": {"path": path}, "output": output}}
+        for id, (path, output) in FILES.items()
+    ]
+    finish = {"type": "step-finish", "tokens": tokens}
+    first = [{"type": "step-start"}, text(THOUGHT, "reasoning"), text(PLAN), *tools, finish]
+    said = [("user", [text(TASK)]), ("assistant", first), ("assistant", [text(DONE)])]
+    messages = [
+        {
+            "info": {"id": f"msg_{n}", "role": role, "modelID": "opencode-test"}
+            | {"time": {"created": START_MS + n * 1000}},
+            "parts": parts,
+        }
+        for n, (role, parts) in enumerate(said)
+    ]
+    return [{"info": {"id": "ses_1"}, "messages": messages}]
+
+
+def cline():
+    """One history, whose results are in blocks of their own."""
+    history = anthropic()
+    history[1] |= {"modelInfo": {"modelId": "cline-test"}, "ts": START_MS + 3_000}
+    history[1] |= {"metrics": {"tokens": {"prompt": 9_000, "completion": 40, "cached": 0}}}
+    history[0]["ts"], history[2]["ts"] = START_MS, START_MS + 4_000
+    return [history]
+
+
 LOGS = {
     "chat": ("messages", chat),
     "anthropic": ("messages", anthropic),
     "responses": ("messages", responses),
+    "gemini": ("messages", gemini),
+    "bedrock": ("messages", bedrock),
     "codex": ("codex", codex),
+    "early-codex": ("codex", early_codex),
     "claude-code": ("claude-code", claude_code),
+    "pi": ("pi", pi),
+    "opencode": ("opencode", opencode),
+    "cline": ("cline", cline),
     "dsh-4": ("dsh", dsh),
     "dsh-3": ("dsh", lambda: dsh(3)),
     "dsh-0": ("dsh", lambda: dsh(0)),

@@ -9,8 +9,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from ctxfold.core.items import Call
-from ctxfold.replay.run import Message, Run
+from ctxfold.core.items import Item
+from ctxfold.replay.run import RecordedRun
 
 SHORTEST_NAME = 8
 SHORTEST_LINE = 16
@@ -40,72 +40,82 @@ def mentions(text: str) -> set[str]:
     return found
 
 
-def written(message: Message) -> str:
+def written(message: Item) -> str:
     """Return a message's text, and the strings in its calls' arguments without JSON's escapes."""
-    calls = (Call(c["id"], **c["function"]) for c in message.get("tool_calls", ()))
-    return "\n".join([message["content"], *(text for c in calls for _, text in c.strings())])
+    return "\n".join([message.text, *(text for c in message.calls for _, text in c.strings())])
 
 
-def readable(message: Message) -> str:
-    return "\n".join(filter(None, [written(message), message.get("reasoning_content")]))
+def readable(message: Item) -> str:
+    return "\n".join(filter(None, [written(message), message.reasoning]))
 
 
 class Needs:
-    """A run's needs, worked out once for all strategies."""
+    """A run's needs, worked out once for all strategies.
 
-    def __init__(self, run: Run) -> None:
+    A reply needs only what the recorded agent could see when it wrote that reply.
+    """
+
+    def __init__(self, run: RecordedRun) -> None:
         self.by_step: list[set[str]] = []
         held: dict[str, set[str]] = {}
-        seen: set[str] = set()
+        history: list[set[str]] = []
+        seen = Counter[str]()
+        always_shown = mentions(run.system)
 
-        def see(messages: Iterable[Message]) -> None:
+        def see(messages: Iterable[Item]) -> None:
             for text in map(readable, messages):
                 if text not in held:
                     held[text] = mentions(text)
-                    seen.update(held[text])
+                history.append(held[text])
+                seen.update(held[text])
 
         for step in run.steps:
+            while step.kept is not None and len(history) > step.kept:
+                seen.subtract(history.pop())
             see(step.inputs)
-            self.by_step.append(mentions(written(step.reply)) & seen)
+            used = set() if step.is_compaction else mentions(written(step.reply)) - always_shown
+            self.by_step.append({text for text in used if seen[text] > 0})
             see([step.reply, *step.results])
         self._wanted = set[str]().union(*self.by_step)
-        self._held = {text: found & self._wanted for text, found in held.items()}
+        self._by_text = {text: found & self._wanted for text, found in held.items()}
+        self._by_message: dict[Item, set[str]] = {}
 
-    def held_by(self, message: Message) -> set[str]:
+    def held_by(self, message: Item) -> set[str]:
         """Return the strings in a message that some reply needs."""
-        text = readable(message)
-        if text not in self._held:
-            self._held[text] = mentions(text) & self._wanted
-        return self._held[text]
+        if message not in self._by_message:
+            text = readable(message)
+            if text not in self._by_text:
+                self._by_text[text] = mentions(text) & self._wanted
+            self._by_message[message] = self._by_text[text]
+        return self._by_message[message]
+
+    def sources(self, lacked: set[str], messages: Sequence[Item]) -> dict[Item, set[str]]:
+        """Return a few of the messages that hold all of `lacked`, each with its share of it."""
+        holders = [message for message in reversed(messages) if self.held_by(message) & lacked]
+        chosen: dict[Item, set[str]] = {}
+        while lacked:
+            best = max(holders, key=lambda message: len(self.held_by(message) & lacked))
+            chosen[best] = self.held_by(best) & lacked
+            lacked = lacked - chosen[best]
+        return chosen
 
 
 class Sight:
-    """Follows which needed strings one strategy's requests show, and where the others stood."""
+    """Follows which needed strings one strategy's requests show."""
 
     def __init__(self, needs: Needs) -> None:
         self._needs = needs
         self._visible = Counter[str]()
-        self._latest: dict[str, int] = {}
+        self.hidden_since: dict[str, int] = {}
+        """For a string that was once shown, the latest request from which it was missing."""
 
-    def note(self, position: int, message: Message) -> None:
-        """Take in a recorded message at its position in the history."""
-        self._latest.update(dict.fromkeys(self._needs.held_by(message), position))
-
-    def update(self, gone: Sequence[Message], new: Sequence[Message]) -> None:
-        for message in gone:
-            self._visible.subtract(self._needs.held_by(message))
+    def update(self, gone: Sequence[Item], new: Sequence[Item], request: int) -> None:
         for message in new:
             self._visible.update(self._needs.held_by(message))
+        for message in gone:
+            held = self._needs.held_by(message)
+            self._visible.subtract(held)
+            self.hidden_since.update({text: request for text in held if not self._visible[text]})
 
-    def to_recall(self, step: int, history: Sequence[Message]) -> list[int]:
-        """Return the positions of a few messages that hold all that the step needs and lacks."""
-        lost = {text for text in self._needs.by_step[step] if self._visible[text] <= 0}
-        sources = {
-            at: self._needs.held_by(history[at]) for at in map(self._latest.__getitem__, lost)
-        }
-        chosen = []
-        while lost:
-            _, best = max((len(held & lost), at) for at, held in sources.items())
-            chosen.append(best)
-            lost -= sources.pop(best)
-        return sorted(chosen)
+    def lacked_by(self, step: int) -> set[str]:
+        return {text for text in self._needs.by_step[step] if self._visible[text] <= 0}

@@ -1,13 +1,13 @@
-"""What a replay found. Every figure is an estimate."""
+"""What a replay found. Every figure but the recorded bill is an estimate."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from typing import Literal, NamedTuple
 
-from ctxfold import Profile
 from ctxfold.core.settings import Strategy
-from ctxfold.replay.run import Message
+from ctxfold.replay.pricing import Tariff
 
 BASELINE: Strategy = "off"
 
@@ -18,6 +18,10 @@ class Bill:
 
     input_dollars: float = 0
     output_dollars: float = 0
+    recall_dollars: float = 0
+    """The part of both that went to the round trips of `recalls`."""
+    uncounted_dollars: float = 0
+    """The part of both that is for requests and reply tokens which the log's usage leaves out."""
     prompt_tokens: int = 0
     cached_tokens: int = 0
     peak_tokens: int = 0
@@ -42,31 +46,54 @@ class Bill:
         return Bill(**sums | {"peak_tokens": max(self.peak_tokens, other.peak_tokens)})
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Point:
+class Point(NamedTuple):
     """The state after one recorded request."""
 
     tokens: int
     dollars: float
     """Spent so far."""
-    recalled: bool
-    expired: bool
-    """Whether a pause had emptied the cache."""
+
+
+class Quotation(NamedTuple):
+    ref: str
+    what: str
+    """Such as "result of Read"."""
+    text: str
+    is_invented: bool
+    """It belongs to a recall that the replay added, and is not in the log."""
+
+
+Effect = Literal["hid", "gave back", "added"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Edit:
+class ReplayedEdit:
+    """The changes of one cause and effect in one request."""
+
+    number: int
+    """Its place among the strategy's edits, from 1."""
     request: int
-    """The recorded request that first saw it, counted from 1."""
+    """The recorded request that first saw it, from 1."""
     cause: str
+    effect: Effect
     refs: str
     tokens_before: int
     tokens_after: int
-    hidden: Sequence[tuple[str, Message]]
-    """Each message that it hid, with its ref."""
+    messages: Sequence[Quotation]
+    """What it hid or gave back."""
     hidden_before: int
     """How many more messages it spans that earlier edits had already hidden."""
     shown: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Miss:
+    """One message that a recorded reply drew on, and that its request no longer showed."""
+
+    request: int
+    lacked: Sequence[str]
+    source: Quotation
+    hidden_by: ReplayedEdit | None
 
 
 @dataclass(slots=True)
@@ -75,7 +102,8 @@ class Outcome:
 
     bill: Bill = field(default_factory=Bill)
     points: list[Point] = field(default_factory=list)
-    edits: list[Edit] = field(default_factory=list)
+    edits: list[ReplayedEdit] = field(default_factory=list)
+    misses: list[Miss] = field(default_factory=list)
     failure: str | None = None
     """Why the strategy could not finish the run. Its bill is then not comparable."""
 
@@ -86,15 +114,54 @@ class Replay:
 
     name: str
     source: str
-    model: str
-    profile: Profile
-    requests: int
+    is_made_up: bool
+    tariffs: dict[Tariff, int]
+    """How many requests were billed at each, the commonest first."""
     tool_calls: int
     timed: bool
+    pauses: Sequence[int]
+    """The requests before which the agent's cache had expired."""
+    compactions: Sequence[int]
+    """The requests before which the agent compacted its own history."""
+    recorded_dollars: float | None
+    """The usage in the log, at the prices of `tariffs`."""
     unlogged_tokens: int
-    """The part of every prompt that the provider counted and the log does not hold."""
+    """The part of the first prompt that the provider counted and the log does not hold."""
     notices: Sequence[str]
     outcomes: dict[str, Outcome]
+    is_quoted: bool
+    """Whether its edits and misses hold the text of the messages."""
+
+    @property
+    def requests(self) -> int:
+        return sum(self.tariffs.values())
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Findings:
+    """All that one command found."""
+
+    replays: Sequence[Replay]
+    passed_over: Sequence[str] = ()
+    """Each log that was not replayed, with the reason."""
+    summary_tokens: int
+    compactions: bool
+    """Whether the agents' own compactions were replayed."""
+
+    @property
+    def strategy(self) -> str:
+        """The one that the headline and the ranking are about."""
+        names = list(self.replays[0].outcomes)
+        return "auto" if "auto" in names else names[:2][-1]
+
+    def ranked(self) -> list[Replay]:
+        """Return the runs by dollars saved. Those that the strategy failed on come last."""
+
+        def saving(replay: Replay) -> float:
+            dollars = saved(replay.outcomes, self.strategy)
+            return float("-inf") if dollars is None else dollars
+
+        return sorted(self.replays, key=saving, reverse=True)
 
 
 def totals(replays: Sequence[Replay]) -> dict[str, Outcome]:
@@ -108,9 +175,13 @@ def totals(replays: Sequence[Replay]) -> dict[str, Outcome]:
     return summed
 
 
+def saved(outcomes: dict[str, Outcome], strategy: str) -> float | None:
+    """Return the dollars saved against the baseline, if the strategy finished."""
+    outcome = outcomes[strategy]
+    return None if outcome.failure else outcomes[BASELINE].bill.dollars - outcome.bill.dollars
+
+
 def relative(outcomes: dict[str, Outcome], strategy: str) -> float | None:
     """Return the strategy's bill as a share of the baseline's, where the two compare."""
-    outcome, baseline = outcomes[strategy], outcomes[BASELINE]
-    if outcome.failure or baseline.failure or not baseline.bill.dollars:
-        return None
-    return outcome.bill.dollars / baseline.bill.dollars
+    outcome, baseline = outcomes[strategy], outcomes[BASELINE].bill.dollars
+    return None if outcome.failure or not baseline else outcome.bill.dollars / baseline

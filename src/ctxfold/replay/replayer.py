@@ -1,184 +1,103 @@
-"""Plays a recorded run to a `Context`, once for each strategy, and bills what it would send."""
+"""Replays one recorded run under each strategy."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import accumulate
 
-from ctxfold import Context, ContextError, Profile, Summary, SummaryRequest, Usage
-from ctxfold.core.refs import message_ref
 from ctxfold.core.settings import Strategy
-from ctxfold.core.tokens import estimate, prefix_length
-from ctxfold.formats.openai import OpenAIChat
-from ctxfold.replay.edits import EditLog, batches
-from ctxfold.replay.needs import Needs, Sight, readable
-from ctxfold.replay.outcome import BASELINE, Bill, Outcome, Point, Replay
-from ctxfold.replay.pricing import Pricing
-from ctxfold.replay.provider import Provider, tokens
-from ctxfold.replay.run import Message, Run, Step, call, reply, result
+from ctxfold.pages import counted
+from ctxfold.replay.needs import Needs
+from ctxfold.replay.outcome import BASELINE, Replay
+from ctxfold.replay.player import Player, Script
+from ctxfold.replay.pricing import Pricing, Tariff
+from ctxfold.replay.provider import Occasion
+from ctxfold.replay.run import RecordedRun, RecordedStep
+from ctxfold.replay.sizes import Sizes, lacks_output, prompt_size
 
-STAND_IN = "This text stands in for a summary, which no model was asked to write.\n"
-STRATEGY_FAILURES = ("context_exhausted", "summary_failed")
+NOTABLE_TRIM = 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class ReplayOptions:
     pricing: Pricing
     strategies: Sequence[Strategy]
     """The baseline is added in front."""
     summary_tokens: int
-    keep_edits: bool = False
-    """Whether outcomes keep the text of their edits, which only the page shows."""
+    compactions: bool = True
+    """Whether runs are read with their agents' own compactions."""
 
     @property
-    def with_baseline(self) -> list[Strategy]:
-        return list(dict.fromkeys([BASELINE, *self.strategies]))
+    def is_as_it_ran(self) -> bool:
+        """Tell whether the baseline is the very run that the log has the usage of."""
+        return self.compactions and self.pricing.keeps_the_logs_cache
 
 
-def replay(run: Run, options: Options, on_step: Callable[[], object] = lambda: None) -> Replay:
-    model, profile = options.pricing.for_run(run)
-    setting = _Setting(run, profile, Needs(run), _unlogged_tokens(run), options)
+def replay(
+    run: RecordedRun, options: ReplayOptions, *, copied: Collection[str] = (), quotes: bool = False
+) -> Replay:
+    """Steps whose fingerprints are `copied` are played, since they shape the rest, but not billed.
+
+    With `quotes`, edits and misses keep the text of their messages.
+    """
+    sizes = Sizes(run, as_it_ran=options.compactions)
+    occasions = list(_occasions(run, options, sizes))
+    script = Script(
+        run=run,
+        occasions=occasions,
+        sizes=sizes,
+        needs=Needs(run),
+        copied=copied,
+        summary_tokens=options.summary_tokens,
+        quotes=quotes,
+    )
+    numbers = accumulate((not step.is_compaction for step in run.steps), initial=1)
+    numbered = list(zip(numbers, run.steps, occasions, strict=False))
+    own = [(step, occasion) for _, step, occasion in numbered if step.fingerprint not in copied]
+    recorded = [at.tariff.profile.dollars(at.recorded) for _, at in own if at.recorded]
+    tariffs = Counter[Tariff](at.tariff for step, at in own if not step.is_compaction)
+    strategies = dict.fromkeys([BASELINE, *options.strategies])
     return Replay(
         name=run.name,
         source=run.source,
-        model=model,
-        profile=profile,
-        requests=len(run.steps),
-        tool_calls=run.tool_calls,
+        is_made_up=run.is_made_up,
+        tariffs=dict(tariffs.most_common()) or {occasions[0].tariff: 0},
+        tool_calls=sum(len(step.results) for step, _ in own),
         timed=run.timed,
-        unlogged_tokens=setting.unlogged,
-        notices=run.notices,
-        outcomes={name: _Player(setting, name).play(on_step) for name in options.with_baseline},
+        pauses=[number for number, _, occasion in numbered if occasion.outlasts_cache],
+        compactions=[number for number, step, _ in numbered if step.is_compaction],
+        recorded_dollars=sum(recorded) if recorded else None,
+        unlogged_tokens=max(sizes.extents[0].head - sizes.logged_head, 0),
+        notices=[*run.notices, *_notices(run, [step for step, _ in own], sizes)],
+        outcomes={strategy: Player(script, strategy).play() for strategy in strategies},
+        is_quoted=quotes,
     )
 
 
-def _schema_tokens(tools: Sequence[Message]) -> int:
-    return estimate(json.dumps(tools, ensure_ascii=False)) if tools else 0
+def _occasions(run: RecordedRun, options: ReplayOptions, sizes: Sizes) -> Iterator[Occasion]:
+    now = next((step.time for step in run.steps if step.time is not None), 0.0)
+    size_before = None
+    tariffs = options.pricing.for_steps(run)
+    for step, tariff, extent in zip(run.steps, tariffs, sizes.extents, strict=True):
+        pause = 0.0 if step.time is None else step.time - now
+        now += pause
+        recorded = step.usage if options.is_as_it_ran else None
+        unread = None
+        if recorded and size_before and prompt_size(step) and step.kept is None:
+            unread = size_before - recorded.cache_read
+        yield Occasion(tariff, extent, now, pause, recorded, unread)
+        size_before = prompt_size(step)
 
 
-def _unlogged_tokens(run: Run) -> int:
-    """A log that holds the tool schemas is whole, and any difference is only our miscount."""
-    if run.tools or not run.first_prompt_tokens:
-        return 0
-    return max(run.first_prompt_tokens - sum(map(tokens, run.steps[0].inputs)), 0)
-
-
-@dataclass(frozen=True)
-class _Setting:
-    """What is the same for every strategy."""
-
-    run: Run
-    profile: Profile
-    needs: Needs
-    unlogged: int
-    options: Options
-
-
-class _RecordedChat(OpenAIChat):
-    mutable = False
-
-
-class _Player:
-    """The recorded agent, as it would run under one strategy."""
-
-    def __init__(self, setting: _Setting, strategy: Strategy) -> None:
-        self._setting = setting
-        self._now = next((step.time for step in setting.run.steps if step.time is not None), 0.0)
-        self._context = Context(
-            ":memory:",
-            model=setting.profile,
-            format=_RecordedChat(),
-            strategy=strategy,
-            summarize=self._summarize,
-            clock=lambda: self._now,
-        )
-        self._tools = [*setting.run.tools, *self._context.tools]
-        self._outcome = Outcome()
-        self._bill: Bill = self._outcome.bill
-        self._provider = Provider(
-            setting.profile,
-            self._bill,
-            schemas=_schema_tokens(self._tools),
-            unlogged=setting.unlogged,
-        )
-        self._sight = Sight(setting.needs)
-        guidance = self._context.guidance
-        self._history: list[Message] = [{"role": "system", "content": guidance}] if guidance else []
-        system = takewhile(lambda m: m["role"] == "system", setting.run.steps[0].inputs)
-        self._first_numbered = len(self._history) + len(list(system))
-        """The position of m0001: the leading system prompt has no ref."""
-        self._edit_log = EditLog(self._history, self._first_numbered)
-
-    def play(self, on_step: Callable[[], object]) -> Outcome:
-        with self._context:
-            try:
-                for index, step in enumerate(self._setting.run.steps):
-                    self._step(index, step)
-                    on_step()
-            except ContextError as error:
-                if error.code not in STRATEGY_FAILURES:
-                    raise
-                self._outcome.failure = f"failed at request {self._request_number}: {error}"
-        return self._outcome
-
-    @property
-    def _request_number(self) -> int:
-        return len(self._outcome.points) + 1
-
-    def _step(self, index: int, step: Step) -> None:
-        self._now = self._now if step.time is None else step.time
-        expired = self._provider.has_expired(self._now)
-        self._append(step.inputs)
-        size = self._request()
-        if positions := self._sight.to_recall(index, self._history):
-            self._recall(positions)
-            size = self._request()
-        self._provider.charge_output(tokens(step.reply))
-        self._append([step.reply, *step.results])
-        point = Point(
-            tokens=size, dollars=self._bill.dollars, recalled=bool(positions), expired=expired
-        )
-        self._outcome.points.append(point)
-
-    def _append(self, recorded: Sequence[Message]) -> None:
-        for message in recorded:
-            self._sight.note(len(self._history), message)
-            self._history.append(message)
-
-    def _request(self) -> int:
-        request = self._context.prepare(self._history, tools=self._tools)
-        usage = self._send(request.messages)
-        request.record(usage)
-        for batch in batches(request.changes):
-            self._bill.edits += 1
-            if self._setting.options.keep_edits:
-                self._outcome.edits.append(self._edit_log.describe(self._request_number, batch))
-        return usage.prompt
-
-    def _send(self, messages: list[Message]) -> Usage:
-        receipt = self._provider.send(messages, self._now)
-        self._sight.update(receipt.gone, receipt.new)
-        return receipt.usage
-
-    def _recall(self, positions: list[int]) -> None:
-        """Add one round of parallel calls that fetch these messages whole."""
-        self._bill.recalls += 1
-        refs = [message_ref(position - self._first_numbered + 1) for position in positions]
-        ids = [f"recall_{self._bill.recalls}_{ref}" for ref in refs]
-        calls = [
-            call(i, "recall", json.dumps({"ref": ref})) for i, ref in zip(ids, refs, strict=True)
-        ]
-        texts = (readable(self._history[position]) for position in positions)
-        asking = reply("", calls)
-        self._provider.charge_output(tokens(asking))
-        self._history += [asking, *map(result, ids, texts)]
-
-    def _summarize(self, request: SummaryRequest) -> Summary:
-        size = min(self._setting.options.summary_tokens, request.max_output)
-        text = STAND_IN * (size // 10 + 1)
-        self._bill.summaries += 1
-        self._provider.charge_output(size)
-        usage = self._send(request.messages)._replace(output=size)
-        return Summary(text[: prefix_length(text, size)], usage)
+def _notices(run: RecordedRun, own: Sequence[RecordedStep], sizes: Sizes) -> Iterator[str]:
+    if copies := len(run.steps) - len(own):
+        yield f"it shares {counted(copies, 'request')} with an earlier log, which is billed instead"
+    if any(step.usage for step in own) and (uncounted := sum(not step.usage for step in own)):
+        yield f"the log has no usage for {counted(uncounted, 'request')}; that is estimated"
+    if cut := sum(map(lacks_output, own)):
+        replies = counted(cut, "reply", "replies")
+        yield f"the log counts only the first tokens of {replies}; the replay bills them whole"
+    if any(e.trimmed > NOTABLE_TRIM * (e.head + e.logged) for e in sizes.extents):
+        yield "the agent sent less than its log holds, and no strategy is credited with that"

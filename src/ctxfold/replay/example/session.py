@@ -6,9 +6,9 @@ import json
 from datetime import UTC, datetime
 from random import Random
 
-from ctxfold.replay import run
+from ctxfold.core.items import Call, Item
 from ctxfold.replay.example.project import Function, Module, make_project, pytest_output, search
-from ctxfold.replay.run import Message, Run, Step
+from ctxfold.replay.run import RecordedRun, RecordedStep
 
 SYSTEM = "You are a coding agent in a Python repository. Read before you edit, and run the tests."
 MODEL = "claude-sonnet-5-5"
@@ -16,23 +16,22 @@ READING_SECONDS, BREAK_SECONDS = 90, 2_400
 START = datetime(2026, 3, 2, 9, tzinfo=UTC).timestamp()
 
 
-def example_run(tasks: int = 14, seed: int = 1) -> Run:
+def example_run(tasks: int = 14, seed: int = 1) -> RecordedRun:
     session = _Session(Random(seed))
     for number in range(1, tasks + 1):
         session.do_task()
         session.wait(BREAK_SECONDS if number % 5 == 0 else READING_SECONDS)
-    notice = "this run is made up: it shows the report, and says nothing about your own savings"
-    return Run(
-        name="example", source="generated", steps=session.steps, model=MODEL, notices=[notice]
+    return RecordedRun(
+        name="example", source="generated", system=SYSTEM, steps=session.steps, is_made_up=True
     )
 
 
 class _Session:
     def __init__(self, random: Random) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[RecordedStep] = []
         self._random = random
         self._project = make_project(random)
-        self._inputs: list[Message] = [{"role": "system", "content": SYSTEM}]
+        self._inputs: list[Item] = []
         self._already_read: list[Module] = []
         self._now = START
 
@@ -56,13 +55,14 @@ class _Session:
             said = f"I saw the same pattern in {earlier.path}."
             self._edit(earlier, self._random.choice(earlier.functions), said)
         self._test([module, *neighbours], None)
-        self._step(run.reply(f"Fixed: `{function.name}` now rounds to cents. The tests pass."), [])
+        report = f"Fixed: `{function.name}` now rounds to cents. The tests pass."
+        self._step(Item("assistant", report), [])
 
     def wait(self, seconds: float) -> None:
         self._now += seconds
 
     def _ask(self, text: str) -> None:
-        self._inputs.append({"role": "user", "content": text})
+        self._inputs.append(Item("user", text))
 
     def _read(self, module: Module) -> None:
         self._already_read.append(module)
@@ -80,10 +80,15 @@ class _Session:
         self._use("bash", {"command": command}, pytest_output(self._random, modules, failing), said)
 
     def _use(self, tool: str, arguments: dict[str, str], output: str, said: str = "") -> None:
-        call = run.call(f"call_{len(self.steps)}", tool, json.dumps(arguments))
-        self._step(run.reply(said, [call]), [run.result(call["id"], output)])
+        call = Call(f"call_{len(self.steps)}", tool, json.dumps(arguments))
+        self._step(
+            Item("assistant", said, calls=(call,)), [Item("result", output, call_id=call.id)]
+        )
 
-    def _step(self, reply: Message, results: list[Message]) -> None:
-        self.steps.append(Step(inputs=self._inputs, reply=reply, results=results, time=self._now))
+    def _step(self, reply: Item, results: list[Item]) -> None:
+        step = RecordedStep(
+            inputs=self._inputs, reply=reply, results=results, time=self._now, model=MODEL
+        )
+        self.steps.append(step)
         self._inputs = []
         self._now += self._random.uniform(3, 25)

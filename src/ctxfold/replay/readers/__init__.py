@@ -1,6 +1,6 @@
-"""Reads agents' logs into runs. Each source format has a module; `detect` picks among them."""
+"""Reads agents' logs into runs. Each agent has a module; `detect` picks among them."""
 
-from ctxfold.replay.readers.detect import NoRun, read_runs
-from ctxfold.replay.readers.folders import find_logs
+from ctxfold.replay.readers.detect import read_runs
+from ctxfold.replay.readers.folders import Log, find_logs, usual_places
 
-__all__ = ["NoRun", "find_logs", "read_runs"]
+__all__ = ["Log", "find_logs", "read_runs", "usual_places"]

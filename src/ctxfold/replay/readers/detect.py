@@ -1,109 +1,106 @@
-"""Tells a file's format from its records, and reads it with the right reader."""
+"""Tells a log's format from its records, and reads it with the right reader."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from itertools import chain
-from pathlib import Path
 
-from ctxfold.core.errors import ContextError, invalid
-from ctxfold.replay.readers import claude_code, codex, dsh, message_list
-from ctxfold.replay.readers.recorder import Recorder
+from ctxfold.core.errors import invalid
+from ctxfold.replay.readers import message_list, opencode_storage
+from ctxfold.replay.readers.claude_code import ClaudeCodeReader
+from ctxfold.replay.readers.codex import CodexReader
+from ctxfold.replay.readers.dsh import DshReader
+from ctxfold.replay.readers.folders import Log
+from ctxfold.replay.readers.opencode import OpencodeReader
+from ctxfold.replay.readers.pi import PiReader
+from ctxfold.replay.readers.reader import LogReader
 from ctxfold.replay.readers.records import Record, read_records
-from ctxfold.replay.readers.shapes import Damage, Json, as_object
+from ctxfold.replay.readers.shapes import Damage, as_object
 from ctxfold.replay.readers.unpack import read_text
-from ctxfold.replay.run import Run
+from ctxfold.replay.run import RecordedRun
 
-
-class NoRun(ContextError):
-    """The file is sound but holds nothing to replay, which in a folder is no error."""
-
-    def __init__(self, path: Path, reason: str) -> None:
-        super().__init__("invalid_input", f"{path}: {reason}")
-
-
-@dataclass(frozen=True)
-class _Log:
-    """A format in which all the records of a file make one run."""
-
-    name: str
-    owns: Callable[[Json], bool]
-    reader: Callable[[Recorder], Callable[[Json], None]]
-
-
-LOGS = (
-    _Log("dsh", dsh.owns, dsh.Reader),
-    _Log("claude-code", claude_code.owns, claude_code.Reader),
-    _Log("codex", codex.owns, lambda recorder: partial(codex.read_record, recorder=recorder)),
-    _Log(
-        "messages",
-        message_list.is_message,
-        lambda recorder: partial(message_list.read_message, recorder=recorder),
-    ),
+READERS: tuple[type[LogReader], ...] = (
+    DshReader,
+    ClaudeCodeReader,
+    CodexReader,
+    PiReader,
+    OpencodeReader,
+    message_list.MessageReader,
+)
+FOREIGN = (
+    "this is not a log of Claude Code, Codex, opencode, pi, Cline or dsh, nor a model's messages"
 )
 
 
-def read_runs(path: Path) -> list[Run]:
-    """Return the runs in a file: one, unless each line is a conversation of its own."""
+def read_runs(log: Log, *, compactions: bool = True) -> list[RecordedRun]:
+    """Return the runs in a log: one, unless it has subagents or a conversation on each line.
+
+    Without `compactions`, the agent's history is read as if it had never been compacted.
+    """
     notices: list[str] = []
     try:
-        runs = _read(path, read_records(read_text(path, notices), notices))
+        runs = _read(log, _records(log, notices), compactions)
+        if not (runs := [run for run in runs if run.steps]):
+            raise Damage("it holds no reply, so there is nothing to replay")
     except Damage as damage:
-        place = f"{path}, line {damage.line}" if damage.line else path
+        place = f"{log}, line {damage.line}" if damage.line else log
         raise invalid(f"{place}: {damage}") from damage
     except OSError as error:
-        raise invalid(f"{path}: {error.strerror}") from error
-    if not (runs := [run for run in runs if run.steps]):
-        raise NoRun(path, "it holds no reply of the main agent, so there is nothing to replay")
+        raise invalid(f"{log}: {error.strerror}") from error
     runs[-1] = replace(runs[-1], notices=[*notices, *runs[-1].notices])
     return runs
 
 
-def _read(path: Path, records: Iterator[Record]) -> list[Run]:
+def _records(log: Log, notices: list[str]) -> Iterator[Record]:
+    if opencode_storage.is_session_folder(log.path):
+        return (Record(0, message) for message in opencode_storage.from_folder(log.path))
+    if opencode_storage.is_database(log.path):
+        messages = opencode_storage.from_database(log.path, log.session)
+        return (Record(0, message) for message in messages)
+    return read_records(read_text(log.path, notices), notices)
+
+
+def _read(log: Log, records: Iterator[Record], compactions: bool) -> list[RecordedRun]:
     leading: list[Record] = []
     for record in records:
         leading.append(record)
         if message_list.messages_in(record.value):
-            return _read_conversations(path, [*leading, *records])
-        if log := _owner(record.value):
-            return [_read_log(path, log, chain(leading, records))]
+            return _read_conversations(log, [*leading, *records], compactions)
+        if reader := _owner(record.value):
+            return _read_log(log, reader(compactions=compactions), chain(leading, records))
         if isinstance(record.value, list) and any(map(_owner, record.value)):
             # A log that was gathered into one list, as `jq -s` does.
-            return _read(path, chain((Record(record.line, v) for v in record.value), records))
-    unknown = "this is not a dsh, Claude Code or Codex log, nor OpenAI or Anthropic messages"
-    raise NoRun(path, unknown if leading else "it is empty")
+            gathered = (Record(record.line, value) for value in record.value)
+            return _read(log, chain(gathered, records), compactions)
+    raise Damage(FOREIGN if leading else "it is empty")
 
 
-def _owner(value: object) -> _Log | None:
-    return next((log for log in LOGS if isinstance(value, dict) and log.owns(value)), None)
+def _owner(value: object) -> type[LogReader] | None:
+    return next((each for each in READERS if isinstance(value, dict) and each.owns(value)), None)
 
 
-def _read_log(path: Path, log: _Log, records: Iterable[Record]) -> Run:
-    recorder = Recorder()
-    read = log.reader(recorder)
+def _read_log(log: Log, reader: LogReader, records: Iterable[Record]) -> list[RecordedRun]:
     for line, value in records:
         with _on(line):
-            read(as_object(value, "each record"))
-    return recorder.finish(str(path), log.name)
+            reader.read(as_object(value, "each record"))
+    return reader.runs(str(log))
 
 
-def _read_conversations(path: Path, records: list[Record]) -> list[Run]:
+def _read_conversations(log: Log, records: list[Record], compactions: bool) -> list[RecordedRun]:
     """In a log of requests each extends the one before, and only the longest is a run."""
-    runs: list[Run] = []
-    previous: list[object] = []
-    for line, value in records:
-        messages = message_list.messages_in(value)
-        recorder = Recorder()
-        with _on(line):
-            message_list.read_conversation(value, recorder)
-        if runs and len(messages) > len(previous) and messages[: len(previous)] == previous:
-            runs.pop()
-        runs.append(recorder.finish(f"{path}:{line}", "messages"))
-        previous = messages
-    return runs if len(runs) > 1 else [replace(runs[0], name=str(path))]
+    runs: list[RecordedRun] = []
+    for (line, value), following in zip(records, [*records[1:], Record(0, None)], strict=True):
+        messages, longer = (
+            message_list.messages_in(value),
+            message_list.messages_in(following.value),
+        )
+        if not (0 < len(messages) < len(longer) and longer[: len(messages)] == messages):
+            with _on(line):
+                run = message_list.read_conversation(value, log.path, compactions=compactions)
+            runs.append(replace(run, name=f"{log}:{line}"))
+    return runs if len(runs) > 1 else [replace(runs[0], name=str(log))]
 
 
 @contextmanager

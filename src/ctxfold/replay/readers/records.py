@@ -5,15 +5,19 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ctxfold.replay.readers.shapes import Damage
+from ctxfold.replay.readers.unpack import read_text
 
 MAX_DEPTH = 100
 TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} levels deep"
 
 VALUE_START = re.compile(r"[^\s\ufeff]")
 """Files joined with `cat` keep their byte order marks in the middle."""
+BANNER = re.compile(r"\ufeff?Exporting session: ses_\w+")
+"""Some versions of `opencode export` print this before the JSON."""
 SPANS_LINES = re.compile(r"\[|[^\n]*\n[ \t\"]")
 
 
@@ -22,8 +26,17 @@ class Record(NamedTuple):
     value: Any
 
 
+def read_document(path: Path) -> Any:
+    """Return the first value in a file that belongs to a log. Damage names that file."""
+    try:
+        return next((record.value for record in read_records(read_text(path, []), [])), None)
+    except Damage as damage:
+        raise Damage(f"{path.name}: {damage}") from damage
+
+
 def read_records(text: str, notices: list[str]) -> Iterator[Record]:
     decoder = json.JSONDecoder()
+    text = text[banner.end() :] if (banner := BANNER.match(text)) else text
     line, counted, end = 1, 0, 0
     while found := VALUE_START.search(text, end):
         start, is_first = found.start(), end == 0

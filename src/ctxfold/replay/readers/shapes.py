@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, TypeVar
+
+from ctxfold.core.errors import ContextError
+from ctxfold.core.usage import Usage
+from ctxfold.providers import read_usage
 
 Json = Mapping[str, Any]
 T = TypeVar("T")
 
 KIND_NAMES: dict[type, str] = {str: "text", dict: "an object", list: "a list"}
-TEXT_BLOCKS = ("text", "input_text", "output_text", "summary_text", "reasoning_text")
 LAST_SECOND = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
+FEWEST_MILLISECONDS = 1e11
+"""As milliseconds this is in 1973, and as seconds it is three thousand years away."""
 
 
 class Damage(Exception):
@@ -56,30 +60,12 @@ def blocks(holder: Json, key: str = "content") -> list[Json]:
     return [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
 
 
-def of_type(parts: list[Json], *kinds: str) -> list[Json]:
-    return [part for part in parts if part.get("type") in kinds]
-
-
-def prose(parts: list[Json]) -> str:
-    """Return the text blocks alone."""
-    return text_of(of_type(parts, *TEXT_BLOCKS))
-
-
-def text_of(parts: list[Json]) -> str:
-    """Return all blocks as text. One such as an image leaves only its type, in brackets."""
-    return "\n".join(map(_block_text, parts))
-
-
-def _block_text(part: Json) -> str:
-    kind = part.get("type")
-    if kind in TEXT_BLOCKS:
-        return required(part, "text", str)
-    return f"[{kind}]" if isinstance(kind, str) else json_text(part)
-
-
-def json_text(value: object) -> str:
-    """Return arguments as the text that a model would have written."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+def reported(message: Json) -> Usage | None:
+    """Return the `usage` in a provider's reply. One that cannot be read costs only its figures."""
+    try:
+        return read_usage(message.get("usage"))
+    except ContextError:
+        return None
 
 
 def count(holder: Json, *keys: str) -> int:
@@ -88,16 +74,16 @@ def count(holder: Json, *keys: str) -> int:
 
 
 def moment(holder: Json, key: str) -> float | None:
-    """Read an ISO 8601 time or milliseconds since 1970, as seconds since 1970."""
+    """Read an ISO 8601 time, or seconds or milliseconds since 1970, as seconds since 1970."""
     match holder.get(key):
         case None:
             return None
-        case int() | float() as milliseconds if 0 <= milliseconds < LAST_SECOND * 1000:
-            return milliseconds / 1000
+        case int() | float() as number if 0 <= number < LAST_SECOND * 1000:
+            return number / 1000 if number > FEWEST_MILLISECONDS else float(number)
         case str() as written:
             try:
                 parsed = datetime.fromisoformat(written)
                 return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
             except ValueError:
                 pass
-    raise Damage(f"`{key}` must be an ISO 8601 time or milliseconds since 1970")
+    raise Damage(f"`{key}` must be an ISO 8601 time or a number")

@@ -1,37 +1,109 @@
-"""The figures and caveats that the table and the page both show."""
+"""The figures and sentences that the terminal, the page and the JSON share."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from typing import NamedTuple
 
-from ctxfold.replay.outcome import BASELINE, Outcome, Replay, relative
+from ctxfold.pages import Dollars, Saving, compact, counted, number, percent
+from ctxfold.replay.outcome import BASELINE, Findings, Outcome, Replay, totals
+from ctxfold.replay.pricing import Tariff
 
-COLUMNS = ("strategy", "bill", "vs off", "peak tokens", "cache share", "recalls", "edits")
-
-
-def dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.4f}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+COLUMNS = ("strategy", "bill", "saved", "saved %", "peak tokens", "cache share", "recalls", "edits")
+MADE_UP = "This run is made up. It shows the report, and says nothing about your own savings."
+NOTABLY_SMALLER = 0.9
 
 
-def cells(outcomes: dict[str, Outcome], strategy: str) -> list[str]:
-    """Return one strategy's row, in the order of `COLUMNS`."""
-    outcome = outcomes[strategy]
+class Rank(NamedTuple):
+    """One row of a folder's ranking."""
+
+    replay: Replay
+    name: str
+    saved: str
+    percent: str
+    baseline: str
+    model: str
+    reason: str
+
+
+def verdict(findings: Findings) -> str:
+    """Say what the strategy saves. Runs that it failed on are left out of both bills."""
+    strategy, replays = findings.strategy, findings.replays
+    finished = [replay for replay in replays if not replay.outcomes[strategy].failure]
+    if not finished:
+        return f"{strategy} could not finish {'this run' if len(replays) == 1 else 'any run'}"
+    total = totals(finished)
+    saving = Saving.of(total[strategy].bill.dollars, total[BASELINE].bill.dollars)
+    if strategy == BASELINE:
+        return f"An estimated bill of {saving.baseline}"
+    said = f"An estimated {saving} with {strategy}: {saving.spent} against {saving.baseline}"
+    return said if finished == replays else f"{said}, on the {len(finished):,} that it finished"
+
+
+def baseline(findings: Findings) -> str:
+    if findings.compactions and not findings.replays[0].is_made_up:
+        return "the agent as it ran, its own compaction included"
+    return "no management"
+
+
+def rows(outcomes: dict[str, Outcome]) -> list[list[str]]:
+    """Return a row for each strategy, in the order of `COLUMNS`."""
+    base = outcomes[BASELINE].bill.dollars
+    dollars = Dollars.fitting(base, *(each.bill.dollars for each in outcomes.values()))
+    table = []
+    for strategy, outcome in outcomes.items():
+        bill, saving = outcome.bill, Saving.of(outcome.bill.dollars, base, dollars)
+        saved = ["", ""] if strategy == BASELINE else [saving.saved, saving.percent]
+        counts = [percent(bill.cache_share), number(bill.recalls), number(bill.edits)]
+        figures = [saving.spent, *saved, number(bill.peak_tokens), *counts]
+        table.append([strategy, *(["failed", *[""] * 6] if outcome.failure else figures)])
+    return table
+
+
+def ranking(findings: Findings) -> list[Rank]:
+    replays, strategy = findings.ranked(), findings.strategy
+    dollars = Dollars.fitting(*(replay.outcomes[BASELINE].bill.dollars for replay in replays))
+    folder = common_folder(replays)
+    ranks = []
+    for replay in replays:
+        outcome = replay.outcomes[strategy]
+        saving = Saving.of(outcome.bill.dollars, replay.outcomes[BASELINE].bill.dollars, dollars)
+        saved, share = ("failed", "") if outcome.failure else (saving.saved, saving.percent)
+        name, model = replay.name.removeprefix(folder), ", ".join(models(replay))
+        ranks.append(
+            Rank(replay, name, saved, share, saving.baseline, model, reason(replay, strategy))
+        )
+    return ranks
+
+
+def common_folder(replays: Sequence[Replay]) -> str:
+    levels = zip(*(replay.name.split(os.sep)[:-1] for replay in replays), strict=False)  # noqa: PTH206
+    shared = takewhile(lambda names: len(set(names)) == 1, levels)
+    return "".join(names[0] + os.sep for names in shared)
+
+
+def reason(replay: Replay, strategy: str) -> str:
+    """Say in a few words why a run saves what it does."""
+    outcome, base = replay.outcomes[strategy], replay.outcomes[BASELINE].bill
+    bill, peak = outcome.bill, compact(base.peak_tokens)
     if outcome.failure:
-        return [strategy, "failed", *["-"] * (len(COLUMNS) - 2)]
-    bill, share = outcome.bill, relative(outcomes, strategy)
-    return [
-        strategy,
-        dollars(bill.dollars),
-        "-" if share is None or strategy == BASELINE else f"{round((share - 1) * 100):+}%",
-        f"{bill.peak_tokens:,}",
-        f"{bill.cache_share:.1%}",
-        f"{bill.recalls:,}",
-        f"{bill.edits:,}",
-    ]
+        return outcome.failure.partition(":")[0]
+    if not bill.edits:
+        return (
+            f"nothing worth folding in {counted(replay.requests, 'request')} of up to {peak} tokens"
+        )
+    if bill.dollars > base.dollars:
+        if bill.recall_dollars > bill.dollars - base.dollars:
+            return f"{counted(bill.recalls, 'recall')} cost more than the edits saved"
+        return "the run ended before its edits paid for themselves"
+    if bill.peak_tokens > NOTABLY_SMALLER * base.peak_tokens:
+        return f"{counted(bill.edits, 'edit')}, with little to fold in up to {peak} tokens"
+    causes = [f"the largest request fell from {peak} to {compact(bill.peak_tokens)} tokens"]
+    if replay.pauses:
+        causes.append(f"{counted(len(replay.pauses), 'pause')} emptied the cache")
+    return "; ".join(causes)
 
 
 def extent(replays: Sequence[Replay]) -> str:
@@ -39,20 +111,55 @@ def extent(replays: Sequence[Replay]) -> str:
     return f"{requests}, {counted(sum(replay.tool_calls for replay in replays), 'tool call')}"
 
 
-def prices(replay: Replay) -> dict[str, float]:
-    profile = replay.profile
+def models(replay: Replay) -> list[str]:
+    """Name each model. A guess at a model says so."""
+    names = (t.model if t.origin in ("", "from the log") else label(t) for t in replay.tariffs)
+    return list(dict.fromkeys(names))
+
+
+def label(tariff: Tariff) -> str:
+    lifetime = f"with its {tariff.cache_seconds / 3600:g}-hour cache" if tariff.long_cache else ""
+    remark = ", ".join(filter(None, [tariff.origin, lifetime]))
+    return f"{tariff.model} ({remark})" if remark else tariff.model
+
+
+def prices(tariff: Tariff) -> dict[str, float]:
+    listed = tariff.profile.prices()
     return {
-        "input": profile.input,
-        "cache_read": profile.read_price,
-        "cache_write": profile.write_price,
-        "output": profile.output,
+        "input": listed.input,
+        "cache_read": listed.cache_read,
+        "cache_write": listed.cache_write_long if tariff.long_cache else listed.cache_write,
+        "output": listed.output,
     }
 
 
-def pricing(replay: Replay) -> list[str]:
-    listed = (f"{name.replace('_', ' ')} ${price:g}" for name, price in prices(replay).items())
-    model = f"{replay.model}, window {replay.profile.window:,}"
-    return [model, f"per million tokens: {', '.join(listed)}"]
+def pricing(replay: Replay) -> Iterator[str]:
+    for tariff, requests in replay.tariffs.items():
+        listed = (f"{name.replace('_', ' ')} ${price:g}" for name, price in prices(tariff).items())
+        share = f", for {counted(requests, 'request')}" if len(replay.tariffs) > 1 else ""
+        yield f"{label(tariff)}, window {tariff.profile.window:,}{share}"
+        yield f"per million tokens: {', '.join(listed)}"
+
+
+def recorded(replays: Sequence[Replay]) -> str:
+    """Set the usage in the logs beside the replay's baseline, or return "" if they have none."""
+    counted_runs = [replay for replay in replays if replay.recorded_dollars]
+    if not counted_runs:
+        return ""
+    real = sum(replay.recorded_dollars or 0 for replay in counted_runs)
+    bill = totals(counted_runs)[BASELINE].bill
+    replayed = bill.dollars - bill.uncounted_dollars
+    dollars = Dollars.fitting(real, replayed)
+    logs = "the log" if len(replays) == 1 else "the logs"
+    if len(counted_runs) < len(replays):
+        logs = f"{len(counted_runs):,} of the {len(replays):,} runs"
+    said = (
+        f"The usage recorded in {logs} comes to {dollars(real)} at list prices. The replay bills "
+        f"the same requests at {dollars(replayed)}, or {replayed / real:.2f} times that"
+    )
+    if not round(bill.uncounted_dollars, dollars.decimals):
+        return f"{said}."
+    return f"{said}, and adds {dollars(bill.uncounted_dollars)} for what that usage leaves out."
 
 
 def remarks(replay: Replay) -> list[str]:
@@ -60,13 +167,15 @@ def remarks(replay: Replay) -> list[str]:
     said = list(replay.notices)
     if not replay.timed:
         said.append("the log has no times, so the cache is taken never to expire")
-    elif pauses := sum(point.expired for point in replay.outcomes[BASELINE].points):
-        life = f"{replay.profile.cache_seconds:,g} seconds"
-        said.append(f"{counted(pauses, 'pause')} of over {life} emptied the cache")
+    elif replay.pauses:
+        said.append(f"{counted(len(replay.pauses), 'pause')} outlasted the agent's cache")
+    if replay.compactions:
+        times = counted(len(replay.compactions), "time")
+        said.append(f"the agent compacted its history {times}, and does so under every strategy")
     if replay.unlogged_tokens:
         said.append(
             f"about {replay.unlogged_tokens:,} tokens of each prompt are not in the log (system "
-            "prompt, tool schemas); they are in the bills, not in the sizes"
+            "prompt, tool schemas); they are in every size and bill"
         )
     for strategy, outcome in replay.outcomes.items():
         if outcome.failure:
@@ -77,16 +186,19 @@ def remarks(replay: Replay) -> list[str]:
     return said
 
 
-def caveats(total: dict[str, Outcome], summary_tokens: int) -> list[str]:
+def caveats(findings: Findings) -> list[str]:
+    total = totals(findings.replays)
     said = [
-        "These are estimates under an ideal prefix cache; off is no management. The recorded "
-        "actions never change, so they show cost, not whether the task would still be solved.",
-        "A reply that uses a name or line no longer visible is charged a recall round trip.",
+        f"These are estimates; off is {baseline(findings)}. The recorded actions never change, so "
+        "they show cost, not whether the task would still be solved.",
+        "Where a reply uses a name or line that is no longer visible, the replay adds a recall and "
+        "bills its round trip.",
     ]
     if summaries := sum(outcome.bill.summaries for outcome in total.values()):
         said.append(
             f"No model was called: each summary ({summaries:,} in all) is a stand-in of up to "
-            f"{summary_tokens:,} tokens that keeps no facts, so recalls after one are overstated."
+            f"{findings.summary_tokens:,} tokens that keeps no facts, so recalls after one are "
+            "overstated."
         )
     if names := " and ".join(name for name in ("dcp", "reset") if name in total):
         said.append(

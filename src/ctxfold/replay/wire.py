@@ -1,0 +1,165 @@
+"""Writes a recorded history as the request body that an agent would send, and reads one back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ctxfold.core.items import Item, Json
+from ctxfold.core.tokens import IMAGE_TOKENS
+from ctxfold.formats import FORMATS
+from ctxfold.replay.pricing import Tariff
+from ctxfold.replay.readers import claude_blocks as claude
+
+CHAT_IMAGE = {"type": "image_url", "image_url": {"url": "about:blank"}}
+
+
+class SentPrompt(NamedTuple):
+    """A request as the provider sees it."""
+
+    messages: list[Item]
+    """After the system prompt. One that was sent as recorded is the recorded object."""
+    marks: dict[int, bool]
+    """Whether each cache mark asks for the long lifetime, by message; -1 is the system prompt."""
+
+
+class Wire:
+    """The agent's side of the wire. It marks its system prompt and last message, as agents do."""
+
+    def __init__(self, tariffs: Sequence[Tariff]) -> None:
+        is_claude = all(tariff.profile.cache.mark_field == "cache_control" for tariff in tariffs)
+        self.format = "anthropic" if is_claude else "openai"
+        self.history: list[Item] = []
+        self._messages: list[Json] = []
+        self._by_content: dict[object, Item] = {}
+        self._read: dict[int, tuple[Json, list[tuple[Item, Json | None]]]] = {}
+
+    def extend(self, messages: Sequence[Item]) -> None:
+        for message in messages:
+            native = _for_claude(message) if self.format == "anthropic" else _for_chat(message)
+            self._by_content[_content(FORMATS[self.format].read(native)[0])] = message
+            follows_result = bool(self.history) and self.history[-1].role == "result"
+            if self.format == "anthropic" and message.role == "result" and follows_result:
+                native["content"][:0] = self._messages.pop()["content"]
+            self.history.append(message)
+            self._messages.append(native)
+
+    def cut(self, length: int) -> None:
+        kept, self.history, self._messages = self.history[:length], [], []
+        self.extend(kept)
+
+    def body(self, system: str, tools: Sequence[Json], tariff: Tariff) -> Json:
+        body: Json = {"model": tariff.model, "tools": tools}
+        opening = _marked({"role": "system", "content": system}, tariff)
+        messages = self._messages.copy()
+        if messages and tariff.profile.cache.marks == "needed":
+            messages[-1] = _marked(messages[-1], tariff)
+        if self.format == "anthropic":
+            return body | {"system": opening["content"], "messages": messages}
+        return body | {"messages": [opening, *messages]}
+
+    def read(self, body: Json) -> SentPrompt:
+        messages = body["messages"]
+        if self.format == "anthropic":
+            system = body["system"]
+        else:
+            system, messages = messages[0]["content"], messages[1:]
+        prompt = SentPrompt([], {-1: _is_long(mark)} if (mark := _mark_in(system)) else {})
+        known, self._read = self._read, {}
+        for message in messages:
+            entry = known.get(id(message)) or (message, list(self._items(message)))
+            self._read[id(message)] = entry
+            for item, mark in entry[1]:
+                if mark:
+                    prompt.marks[len(prompt.messages)] = _is_long(mark)
+                prompt.messages.append(item)
+        if mark := body.get("cache_control"):
+            prompt.marks[len(prompt.messages) - 1] = _is_long(mark)
+        return prompt
+
+    def _items(self, message: Json) -> Iterator[tuple[Item, Json | None]]:
+        """Yield each result, reply or text of a message, with its mark."""
+        parts = [message]
+        if self.format == "anthropic" and message["role"] == "user":
+            parts = [message | {"content": run} for run in _runs(_parts(message["content"]))]
+        for part in parts:
+            for item in FORMATS[self.format].read(part):
+                same = self._by_content.setdefault(_content(item), item)
+                yield same, _mark_in(part["content"])
+
+
+def _content(item: Item) -> object:
+    return item.role, item.text, item.reasoning, item.calls, item.call_id, item.signed
+
+
+def _runs(blocks: list[Json]) -> Iterator[list[Json]]:
+    """Split a user's blocks so that each result and each text stands alone, with its images."""
+    run: list[Json] = []
+    for block in blocks:
+        if run and block["type"] != "image":
+            yield run
+            run = []
+        run.append(block)
+    yield run
+
+
+def _parts(content: Any) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+
+
+def _with_images(message: Item, image: object) -> Any:
+    """What has a size and no text, as a screenshot or a document has, is sent as images."""
+    images = [image] * round(message.opaque_tokens / IMAGE_TOKENS)
+    return [*_parts(message.text), *images] if images else message.text
+
+
+def _for_claude(message: Item) -> Json:
+    if message.role == "assistant":
+        blocks = [claude.thinking(message.reasoning)] if message.reasoning or message.signed else []
+        blocks += _parts(message.text or None)
+        blocks += [claude.tool_use(call.id, call.name, call.arguments) for call in message.calls]
+        return {"role": "assistant", "content": blocks}
+    content = _with_images(message, claude.IMAGE)
+    if message.role == "result":
+        content = [claude.tool_result(message.call_id, content, message.failed)]
+    return {"role": "user", "content": _parts(content)}
+
+
+def _for_chat(message: Item) -> Json:
+    if message.role == "assistant":
+        calls = [
+            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+            for c in message.calls
+        ]
+        given = {"reasoning_content": message.reasoning, "tool_calls": calls}
+        return {"role": "assistant", "content": message.text} | {
+            k: v for k, v in given.items() if v
+        }
+    content = _with_images(message, CHAT_IMAGE)
+    if message.role == "result":
+        failed = {"is_error": True} if message.failed else {}
+        return {"role": "tool", "tool_call_id": message.call_id, "content": content, **failed}
+    return {"role": "user", "content": content}
+
+
+def _marked(message: Json, tariff: Tariff) -> Json:
+    field = tariff.profile.cache.mark_field
+    if not field or not message["content"]:
+        return message
+    mark = {"mode": "explicit"} if field == "prompt_cache_breakpoint" else {"type": "ephemeral"}
+    if tariff.long_cache:
+        mark["ttl"] = "1h" if field == "cache_control" else "12h"
+    *others, last = _parts(message["content"])
+    return message | {"content": [*others, last | {field: mark}]}
+
+
+def _mark_in(content: Any) -> Json | None:
+    for part in reversed(content) if isinstance(content, list) else ():
+        own = part.get("cache_control") or part.get("prompt_cache_breakpoint")
+        if mark := own or _mark_in(part.get("content")):
+            return dict(mark)
+    return None
+
+
+def _is_long(mark: Json) -> bool:
+    return mark.get("ttl") in ("1h", "12h")
