@@ -12,7 +12,6 @@ from ctxfold.core.draft import Draft
 from ctxfold.core.errors import Refused
 from ctxfold.core.items import Json
 from ctxfold.core.protection import Protection
-from ctxfold.core.quoting import fence
 from ctxfold.core.refs import parse_span
 from ctxfold.core.settings import Settings, Strategy
 from ctxfold.engine import listing, notebook, prompts, recall, search
@@ -119,13 +118,7 @@ class ToolRun:
         return Ranges(self.draft.surface, self.conditions, self.settings.compress, self.protection)
 
     def _hits(self, documents: list[search.Document], query: str) -> str:
-        entries = [
-            f"{hit.ref} {hit.speaker}, from offset {hit.offset}:\n{fence(hit.excerpt)}"
-            for hit in search.search(documents, query)
-        ]
-        while len(entries) > 1 and not recall.fits_a_page("\n".join(entries), self.conditions):
-            entries.pop()
-        return "\n".join(entries) or "Nothing matches. Try one distinctive word."
+        return search.answer(documents, query, lambda t: recall.fits_a_page(t, self.conditions))
 
 
 def _decoded(arguments: object) -> Json:
