@@ -17,6 +17,7 @@ from ctxfold.core.items import Item, Json
 from ctxfold.core.surface import Surface
 from ctxfold.core.tool_names import ToolNames
 from ctxfold.formats import Format
+from ctxfold.formats.marks import marks_in
 
 _NEWEST_MESSAGES = 32
 
@@ -192,7 +193,7 @@ class Branch:
                 _extend(surface, waiting)
                 self.plan = pending.pop()
                 for edit in plans[self.plan].edits:
-                    surface.apply(edit)
+                    surface.replay(edit)
             if index == total:
                 break
             items = unbuilt.get(index) or self.format.read(self.messages[index])
@@ -211,7 +212,7 @@ class Branch:
         _extend(surface, waiting)
 
     def _note_mark(self, index: int) -> None:
-        is_marked = self.format.cache_mark(self.messages[index])
+        is_marked = marks_in(self.messages[index])
         (self.marked.add if is_marked else self.marked.discard)(index)
 
 

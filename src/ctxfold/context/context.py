@@ -12,7 +12,8 @@ from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
 from ctxfold import providers
 from ctxfold.context import drivers
 from ctxfold.context.conversation import Conversation
-from ctxfold.context.request import Preparation, Prompt, Request, SummaryRequest, close_unsent
+from ctxfold.context.request import Prompt, Request, SummaryRequest
+from ctxfold.context.preparation import Preparation
 from ctxfold.context.session import Session
 from ctxfold.context.values import clone, comparable, plain
 from ctxfold.core.conditions import Conditions
@@ -169,7 +170,7 @@ class Context:
     async def aprepare_body(self, body: Mapping[str, Any], *, model: Model = None) -> Request:
         """`prepare_body`, without blocking the event loop."""
         work = self._preparing(self._body_prompt(body, model))
-        return await drivers.run_async(work, close_unsent)
+        return await drivers.run_async(work, Request.discard)
 
     def preview_body(self, body: Mapping[str, Any], *, model: Model = None) -> Json:
         """Return a side request with the edits made so far. Nothing is stored or decided."""
@@ -182,7 +183,7 @@ class Context:
     async def aprepare(self, history: Sequence[Any], **options: Unpack[RequestOptions]) -> Request:
         """`prepare`, without blocking the event loop."""
         work = self._preparing(self._prompt(history, **options))
-        return await drivers.run_async(work, close_unsent)
+        return await drivers.run_async(work, Request.discard)
 
     def recover(self, error: object) -> Request:
         """`Request.recover`, for the latest request."""

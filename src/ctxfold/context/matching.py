@@ -19,12 +19,12 @@ from typing import Any
 
 from ctxfold.context import events
 from ctxfold.context.branch import Arrival, Branch
-from ctxfold.context.events import Event
+from ctxfold.context.events import Event, PlanMade
 from ctxfold.context.rendering import Renderer
 from ctxfold.context.session import NO_PLAN
 from ctxfold.context.values import comparable, meaning, node_hash, plain
 from ctxfold.core.draft import Planned
-from ctxfold.core.edits import Edit, Mask, Note, Replace, Restore
+from ctxfold.core.edits import Append, Edit, Mask, Note, Replace, Restore
 from ctxfold.core.errors import invalid
 from ctxfold.core.items import Item, Json, Unit
 from ctxfold.engine.placeholders import PLACEHOLDER_START
@@ -47,13 +47,13 @@ class Match:
         self._arrivals: dict[int, Arrival] = {}
         self._changed: dict[int, bool] = {}
         """Messages whose form has changed, and whether their meaning is still the same."""
-        self._skip = 0
+        self._skip, self._is_quoting = 0, False
         system = self._leading_system(history)
         self._skip, self._body = len(system), list(history[len(system) :] if system else history)
         self.is_own_list = True
         """False if messages have been put into `whole` that the caller did not give."""
         while (followed := self._follow()) is None:
-            self.is_own_list, self._arrivals, self._changed = False, {}, {}
+            self._arrivals, self._changed = {}, {}
         self.whole = [*history[: self._skip], *self._body] if system else self._body
         self._take(system, *followed)
 
@@ -196,11 +196,13 @@ class Match:
     def _fill(self, start: int, stop: int) -> None:
         self._body[start:start] = self._branch.messages[start:stop]
         self.gaps.append(range(start, stop))
+        self.is_own_list = False
 
     def _undo_request(self, kept: int) -> bool:
         """If the history holds text that we put into a request, put the originals in its place."""
         session, branch, body = self._session, self._branch, self._body
         is_fork = kept < len(branch.nodes)
+        may_be_ours = self.is_own_list and not self._is_quoting
         texts = [
             item.text
             for index in range(kept, len(body))
@@ -209,8 +211,8 @@ class Match:
         ]
         authors = (
             index
-            for index in reversed(range(len(session.plans) if texts and self.is_own_list else 0))
-            if any(_wrote(edit, texts) for edit in session.plans[index].edits)
+            for index in reversed(range(len(session.plans) if texts and may_be_ours else 0))
+            if any(ours in text for ours in _texts(session.plans[index]) for text in texts)
         )
         if (author := next(authors, NO_PLAN)) == NO_PLAN or not session.setup:
             return False
@@ -225,6 +227,9 @@ class Match:
         ours = [index for index, place in enumerate(places[: len(body)]) if place is None]
         messages = sent.messages[len(branch.system) :]
         if not ours or any(self._arrival(i).meaning != meaning(messages[i]) for i in ours):
+            if set(texts).isdisjoint(_texts(session.plans[author])):
+                self._is_quoting = True  # a message merely quotes a note, as a summary may
+                return True
             raise invalid(
                 "The history holds notes that ctxfold wrote, but no longer matches the request "
                 "that they were in. Pass the original messages; context.history() has them."
@@ -235,7 +240,7 @@ class Match:
         for index, place in enumerate(places[:rest]):
             if place is not None:
                 originals[place] = body[index]
-        self._body = originals + body[rest:]
+        self._body, self.is_own_list = originals + body[rest:], False
         return True
 
     def _arrival(self, index: int) -> Arrival:
@@ -279,8 +284,7 @@ def _shape(item: Item) -> object:
     return item.role, item.call_id, [call.id for call in item.calls], item.maskable
 
 
-def _wrote(edit: Edit, texts: list[str]) -> bool:
-    if isinstance(edit, Mask):
-        return edit.text in texts
-    note: Note | None = getattr(edit, "note", None)
-    return bool(note and note.text and any(note.text in text for text in texts))
+def _texts(plan: PlanMade) -> list[str]:
+    masks = [edit.text for edit in plan.edits if isinstance(edit, Mask)]
+    notes = [edit.note.text for edit in plan.edits if isinstance(edit, Replace | Append)]
+    return [text for text in (*masks, *notes) if text]

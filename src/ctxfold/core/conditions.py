@@ -22,6 +22,15 @@ class Conditions(NamedTuple):
     max_images: int | None = None
     rewrite_cost: float = 9.0
     """The extra price of sending a token afresh, in multiples of reading it from the cache."""
+    lasting_cost: float = 9.0
+    """The same for the notes that a fold writes, which may be cached for longer."""
+    output_cost: float = 40.0
+    """The price of a token of output. This and the two amounts below are in cache reads too."""
+    spent: float = 0.0
+    spent_unmanaged: float = 0.0
+    """What the conversation has cost so far, and what it would have cost without ctxfold."""
+    tiers: tuple[tuple[int, float], ...] = ()
+    """Each size of prompt above which the whole request is dearer, and by what factor."""
     cache_expired: bool = False
     """The end of the last request is no longer cached. Earlier parts of it may still be."""
     readable: Callable[[int], int] = int

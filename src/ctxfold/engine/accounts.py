@@ -22,6 +22,7 @@ from ctxfold.engine.calibration import Calibration
 
 Purpose = Literal["request", "summary"]
 _UNLIMITED = Budget()
+T = {"afford": 1.0, "eager": 1}
 _DEAREST_REWRITE = 200.0
 
 
@@ -49,6 +50,14 @@ class Forecast(NamedTuple):
     unmanaged_cache: PromptCache
     sent_whole: bool = False
     """The history went out unchanged, so the provider's usage is that of `unmanaged`."""
+
+
+class Lifetimes(NamedTuple):
+    """What a request's cache marks ask for, in seconds."""
+
+    lasting: float
+    """For text that the next fold leaves alone."""
+    tail: float
 
 
 class Dollars(NamedTuple):
@@ -118,8 +127,13 @@ class Accounts:
         model = self.model(profile)
         window, prompt = model.sizes(profile, max_output, now)
         ceiling, cache = model.ceiling_at(now), _extended(model.cache, model.cache_lasted)
-        read, write = profile.read_price, profile.write_price
-        rewrite = min(max(write - read, 0.0) / read, _DEAREST_REWRITE) if read else _DEAREST_REWRITE
+        write = profile.write_price
+        read = max(profile.read_price, write / (1 + _DEAREST_REWRITE)) or 1.0
+
+        def in_reads(price: float) -> float:
+            return price / read
+
+        rewrite = max(in_reads(write) - 1, 0.0)
         alive = cache.alive(now)
         return Conditions(
             window=window,
@@ -129,7 +143,12 @@ class Accounts:
             max_images=ceiling.images or profile.max_images,
             rewrite_cost=0.0 if model.cache_fails else rewrite,
             cache_expired=bool(cache.entries) and cache.entries[-1].end not in alive,
-            readable=partial(cache.readable, profile, now=now),
+            readable=partial(cache.readable, profile, now=now) if cache.entries else int,
+            lasting_cost=rewrite if not self.long_pauses else max(in_reads(profile.prices().cache_write_long) - 1, rewrite),
+            output_cost=in_reads(profile.output),
+            tiers=tuple((model.estimate_of(t.above), t.cache_read) for t in profile.tiers),
+            spent=in_reads(self.dollars.with_ctxfold * 1_000_000),
+            spent_unmanaged=in_reads(self.dollars.without_ctxfold * 1_000_000),
             binds_reasoning=model.rules.get("binds_reasoning", profile.binds_reasoning),
         )
 
@@ -159,22 +178,37 @@ class Accounts:
                 )
 
     def forecast(
-        self, profile: Profile, sent: Sent, marks: list[CacheMark], whole: Sent, seconds: float
+        self,
+        profile: Profile,
+        sent: Sent,
+        marks: list[CacheMark],
+        whole: int,
+        overhead: int,
+        seconds: float,
     ) -> Forecast:
-        """`whole` is the history unmanaged, which a caller would mark for so many `seconds`."""
+        """Unmanaged, the prompt would take `whole` tokens, with its end marked for `seconds`."""
         model, now = self.model(profile), sent.time
-        cache, plain = (
-            _extended(c, model.cache_lasted) for c in (model.cache, model.unmanaged_cache)
-        )
+        cache, plain = (_extended(c, model.cache_lasted) for c in (model.cache, model.unmanaged_cache))
         managed, cache = cache.send(profile, sent.tokens, sent.unchanged, marks, now)
-        if plain.entries and plain.entries[-1].end == whole.tokens and sent.unchanged < sent.tokens:
+        if plain.entries and plain.entries[-1].end == whole and sent.unchanged < sent.tokens:
             # Only calls of our own tools are new. Without us, there would be no such request.
             return Forecast(managed, Usage(), cache, model.unmanaged_cache)
-        ends = [CacheMark(whole.unchanged, seconds)] if not plain.entries else []
-        ends += [CacheMark(entry.end, seconds) for entry in plain.entries[:-1][:1]]
-        ends.append(CacheMark(whole.tokens, seconds))
-        unmanaged, plain = plain.send(profile, whole.tokens, whole.unchanged, ends, now)
-        return Forecast(managed, unmanaged, cache, plain)
+        unchanged = whole if sent.unchanged >= overhead else 0
+        unmanaged, plain = plain.send(profile, whole, unchanged, [CacheMark(whole, seconds)], now)
+        return Forecast(managed, unmanaged, cache, PromptCache(plain.entries[-1:]))
+
+    def lifetimes(self, profile: Profile, asked: float, tail_tokens: int) -> Lifetimes:
+        """Choose lifetimes for a request whose caller has `asked` for one at its end.
+
+        The long one makes a write dearer. It pays for text that lasts, once there are pauses. For
+        the tail it rarely does: a pause that loses the tail makes the next fold free. But the
+        caller's long lifetime stays until the savings so far could pay for losing the tail.
+        """
+        short, long = profile.cache_seconds, profile.cache.long_seconds or profile.cache_seconds
+        saved = self.dollars.without_ctxfold - self.dollars.with_ctxfold
+        can_afford = saved > T["afford"] * tail_tokens * profile.write_price / 1_000_000
+        has_pauses = asked > short or self.long_pauses > 0 or (T["eager"] and can_afford)
+        return Lifetimes(long if has_pauses else short, short if can_afford else asked)
 
     def reserve(self, profile: Profile, charge: Charge) -> int:
         self.issued += 1
@@ -201,8 +235,11 @@ class Accounts:
 
     def settle(self, ticket: int, usage: Usage | None, price: float, refused: bool = False) -> None:
         """Close a reservation. Without usage, its figures stay estimated."""
-        self.dollars = self.dollars_after(ticket, usage, price, refused)
-        if not (call := self.open.pop(ticket, None)) or not usage:
+        before, self.dollars = self.dollars, self.dollars_after(ticket, usage, price, refused)
+        if not (call := self.open.pop(ticket, None)):
+            return
+        call.dollars = call.dollars.plus(self.dollars).plus(before, -1)
+        if not usage:
             return
         self.estimated.add(call.charge.usage, call.charge.dollars, -1)
         self.billed.add(usage, price)

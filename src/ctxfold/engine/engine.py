@@ -62,7 +62,8 @@ class Engine:
         draft = Draft(surface)
         if self.strategy == "off":
             return draft
-        conditions = conditions._replace(own_overhead=self.own_overhead)
+        room = conditions.room + _benefit_of_doubt(surface, conditions)
+        conditions = conditions._replace(own_overhead=self.own_overhead, room=room)
         prunes = self.strategy in ("auto", "dcp")
         requested = take_request(draft)
         if prunes:
@@ -120,6 +121,10 @@ class Engine:
         self.mend(draft)
         return draft
 
+    def fold_starts(self, surface: Surface) -> list[int]:
+        """Return the positions at which the next edit is likely to start, likeliest first."""
+        return self._scheduler.likely_starts(surface)
+
     def is_manual(self, surface: Surface) -> bool:
         chosen = surface.memory.get(MANUAL)
         return chosen == "on" if chosen else self.settings.manual_mode.default
@@ -142,6 +147,18 @@ class Engine:
         # Someone else's edit, such as the host's compaction, can hide a source too.
         if len(draft.plan) > planned or surface.cached < surface.recent_start(1):
             self.mend(draft, keep_recent_whole=True)
+
+
+def _benefit_of_doubt(surface: Surface, conditions: Conditions) -> int:
+    """Return the extra room that lets the media of the user's request through.
+
+    Their size is a rough guess. It is for the provider to say that they do not fit.
+    """
+    number = surface.latest.get("user")
+    if conditions.refused or not (request := number and surface.shown(number)):
+        return 0
+    guess = sum(media.tokens for media in request.media)
+    return guess - conditions.room // 2 if guess > conditions.room * 0.6 > 0 else 0
 
 
 def _require_fit(surface: Surface, conditions: Conditions) -> None:

@@ -8,6 +8,7 @@ that rewrite, and then makes every edit after the break in the same batch.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
@@ -19,6 +20,7 @@ from ctxfold.core.surface import Surface
 from ctxfold.core.tokens import estimate
 from ctxfold.policies.duplicates import duplicates
 from ctxfold.policies.fold import Folder
+from ctxfold.policies.ledger import has_excerpts
 from ctxfold.policies.purge import failed_steps
 
 _FOLD_EVERY = 6
@@ -26,6 +28,7 @@ _FOLD_EVERY = 6
 _SWEEP_EVERY = 8
 """A sweep reads the whole surface, so it is considered only every so many steps."""
 _SWEEP_PRESSURE = 0.8
+_NOTES_SEARCHED = 40
 
 
 class Scheduler:
@@ -44,6 +47,18 @@ class Scheduler:
             self.sweep(draft, conditions, 0)
         elif surface.steps % _SWEEP_EVERY == 0 and self._sweeps:
             self.sweep(draft, conditions, self._paying_start(surface, conditions))
+
+    def likely_starts(self, surface: Surface) -> list[int]:
+        """A fold starts at the excerpts that the last one kept, or at the first step after them."""
+        units = surface.units
+        notes = (at for at in range(len(units) - 1, -1, -1) if units[at].covers and units[at].tokens)
+        last_note = next(notes, -1)
+        steps = (at for at in range(last_note + 1, len(units)) if units[at].role == "assistant")
+        starts = [next(steps, len(units))]
+        if last_note >= 0:
+            kept = [at for at in (last_note, *islice(notes, _NOTES_SEARCHED)) if has_excerpts(units[at])]
+            starts = [*kept[-1:], *starts]
+        return starts
 
     def sweep(self, draft: Draft, conditions: Conditions, start: int) -> None:
         """Hide duplicates and failed arguments from position `start` on, whatever it costs."""

@@ -32,6 +32,8 @@ class Format(ABC):
     """Whether the caller might change a message in place, which every step then looks for."""
     unsent = frozenset[str]()
     """Fields that `dump` leaves out, and within which no change is looked for."""
+    writes_marks = True
+    """False leaves it to the host to write the cache marks that `Request.marks` lists."""
     history_field = "messages"
     media_in_results = False
     """Whether a tool's result may hold any of the media that a user's message may."""

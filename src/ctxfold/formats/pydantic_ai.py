@@ -19,6 +19,7 @@ _RETRIES = frozenset({"retry-prompt", "retry-feedback"})
 
 class PydanticAIParts(Format):
     name = "pydantic-ai"
+    writes_marks = False
 
     def read(self, message: Json) -> list[Item]:
         kind, text = text_field(message, "part_kind"), message.get("content", "")

@@ -110,7 +110,7 @@ class Traffic:
         whole = overhead - own + surface.account.plain_tokens - surface.saved["host"]
         # The host marks the end of each request, where the provider needs that.
         marks = [CacheMark(tokens, seconds)]
-        forecast = accounts.forecast(profile, sent, marks, Sent(time, whole, whole), seconds)
+        forecast = accounts.forecast(profile, sent, marks, whole, overhead, seconds)
         accounts.reserve(profile, self.charge("request", tokens))
         accounts.send(sent, forecast)
         return sent

@@ -1,0 +1,136 @@
+"""Makes a surface into what is sent: its messages, its cache marks and its expected cost."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ctxfold.context.branch import Branch
+from ctxfold.context.matching import Match
+from ctxfold.context.rendering import Renderer, Rendering
+from ctxfold.context.request import Prompt
+from ctxfold.context.values import clone, plain
+from ctxfold.core.cache import CacheMark
+from ctxfold.core.items import Json, Unit
+from ctxfold.core.surface import Surface
+from ctxfold.engine.accounts import Forecast, Sent
+from ctxfold.engine.engine import Engine
+from ctxfold.engine.marking import Layout, Marker, OtherMarks
+
+
+class Outgoing:
+    """`send` fills in the attributes."""
+
+    def __init__(self, prompt: Prompt, engine: Engine, branch: Branch, match: Match) -> None:
+        self._prompt, self._engine, self._branch, self._match = prompt, engine, branch, match
+        self._accounts = branch.session.accounts
+        self._model = self._accounts.model(prompt.profile)
+        rules = self._model.rules
+        self._profile = replace(prompt.profile, **rules) if rules else prompt.profile
+        self.shown, self.repairs = Rendering([], []), tuple[str, ...]()
+        self.marks: tuple[tuple[int, float], ...] = ()
+        self.body: Json | None = None
+        self.unmanaged_tokens = 0
+
+    def summary(self, units: Sequence[Unit], instruction: str, now: float) -> Rendering:
+        """Render a summary request, with a mark by which the provider finds the cached prefix."""
+        renderer = Renderer(self._branch, self._branch.surface, self._profile)
+        shown = renderer.excerpt(units, self._match.whole, instruction)
+        if units and self._places_marks(now) and self._profile.cache.marks == "needed":
+            marker = self._marker(shown)
+            marker.place(len(shown.messages) - 2, (), len(self._branch.system), None, False)
+            shown = self._marked(shown, marker)
+        return self._for_caller(shown)
+
+    def send(self, surface: Surface, sent: Sent, overhead: int) -> Forecast:
+        prompt, branch, accounts = self._prompt, self._branch, self._accounts
+        shown, self.repairs = Renderer(branch, surface, self._profile).request(self._match.whole)
+        body, marks = dict(prompt.body or {}), list[CacheMark]()
+        seconds = self._profile.cache_seconds
+        if self._profile.cache.marks != "absent" and shown.messages:
+            layout = Layout(surface, overhead, shown.starts, len(shown.messages))
+            marker, last = self._marker(shown), len(shown.messages) - 1
+            seconds = marker.callers_lifetime
+            if self._places_marks(sent.time) and 2 * sent.tokens > self._profile.cache.min_tokens:
+                self._place(marker, layout, surface, sent, last)
+                shown, body = self._marked(shown, marker), marker.marked_body(body)
+            self.marks, marks = marker.marks, marker.cache_marks(layout, last)
+        whole = self.unmanaged_tokens = self._unmanaged(surface, overhead)
+        forecast = accounts.forecast(prompt.profile, sent, marks, whole, overhead, seconds)
+        self.shown = self._for_caller(shown)
+        if not self._engine.changes_requests:
+            self.shown = Rendering(list(prompt.history), range(len(prompt.history)))
+            self.repairs, self.marks, body = (), (), dict(prompt.body or {})
+            managed = forecast.unmanaged if self._engine.strategy == "off" else forecast.managed
+            forecast = forecast._replace(managed=managed, sent_whole=True)
+        if prompt.body is not None:
+            self.body = branch.format.with_messages(body, self.shown.messages)
+        return forecast
+
+    def _places_marks(self, now: float) -> bool:
+        cache, format = self._profile.cache, self._branch.format.name
+        # Responses has no field for Claude's marks, and Gemini's API has none at all.
+        has_field = format != "gemini" and (format, cache.mark_field) != ("responses", "cache_control")
+        wanted = self._engine.settings.cache.marks and self._model.ceiling_at(now).takes_marks
+        return wanted and has_field
+
+    def _place(self, marker: Marker, layout: Layout, surface: Surface, sent: Sent, last: int) -> None:
+        profile, cache, body = self._profile, self._model.cache, self._prompt.body
+        read = cache.readable(profile, sent.unchanged, sent.time)
+        lasting = [layout.tokens_before(at) for at in self._engine.fold_starts(surface)]
+        # A mark before what is read writes nothing. There it can only keep an older entry alive.
+        ends = [end if end > read else cache.readable(profile, end, sent.time) or end for end in lasting]
+        if cache.entries and 0 < read < cache.entries[-1].end:
+            ends.insert(0, read)
+        wanted = [layout.index_ending_at(end) for end in ends if end >= layout.tokens_before(0)]
+        lifetimes = None
+        if body is not None and profile.cache.marks == "needed" and profile.cache.long_seconds:
+            tail = sent.tokens - max(ends, default=0)
+            lifetimes = self._accounts.lifetimes(profile, marker.callers_lifetime, tail)
+        marker.place(last, wanted, layout.first, lifetimes, bool(body and body.get("system")))
+
+    def _marker(self, shown: Rendering) -> Marker:
+        prompt, branch, skip = self._prompt, self._branch, len(self._branch.system)
+
+        def message(index: int) -> Json:
+            if (at := shown.positions[index]) is None:
+                ours: Json = shown.messages[index]
+                return ours
+            return branch.system[at] if at < skip else branch.messages[at - skip]
+
+        marked = [
+            index
+            for index, at in enumerate(shown.positions)
+            if at is None or at < skip or at - skip in branch.marked
+        ]
+        if prompt.body is not None:
+            other = OtherMarks.of_body(prompt.body, self._profile)
+        else:
+            parts = [prompt.tools] if skip else [prompt.tools, prompt.system]
+            other = OtherMarks.of_parts(parts, prompt.other_marks, self._profile)
+        return Marker(self._profile, branch.format.name, message, marked, other)
+
+    def _marked(self, shown: Rendering, marker: Marker) -> Rendering:
+        if not self._branch.format.writes_marks:
+            return shown
+        messages, positions = shown.messages.copy(), list(shown.positions)
+        for index, message in marker.changed_messages():
+            messages[index], positions[index] = clone(message), None
+        return shown._replace(messages=messages, positions=positions)
+
+    def _for_caller(self, shown: Rendering) -> Rendering:
+        """Give positions in the caller's own list, and copies of the messages that it lacks."""
+        if self._match.is_own_list:
+            return shown
+        given = {id(message): index for index, message in enumerate(self._prompt.history)}
+        positions = [given.get(id(message)) for message in shown.messages]
+        messages: list[Any] = [m if id(m) in given else clone(m) for m in shown.messages]
+        return shown._replace(messages=messages, positions=positions)
+
+    def _unmanaged(self, surface: Surface, overhead: int) -> int:
+        number = self._branch.number_of
+        gaps = (slice(number(gap.start) - 1, number(gap.stop) - 1) for gap in self._match.gaps)
+        dropped = sum(item.tokens for gap in gaps for item in surface.transcript[gap])
+        fixed = max(overhead - self._engine.own_overhead, 0)
+        return fixed + max(surface.account.plain_tokens - dropped, 0)
