@@ -12,8 +12,8 @@ from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
 from ctxfold import providers
 from ctxfold.context import drivers
 from ctxfold.context.conversation import Conversation
-from ctxfold.context.request import Prompt, Request, SummaryRequest
 from ctxfold.context.preparation import Preparation
+from ctxfold.context.request import Prompt, Request, SummaryRequest
 from ctxfold.context.session import Session
 from ctxfold.context.values import clone, comparable, plain
 from ctxfold.core.conditions import Conditions
@@ -237,7 +237,7 @@ class Context:
     ) -> str | None:
         """Return the result to give in place of a call that copies one of our placeholders."""
         text = arguments if isinstance(arguments, str) else json.dumps(arguments, default=repr)
-        if name in self.tool_names or placeholders.PLACEHOLDER_START not in text:
+        if name in self.tool_names or not placeholders.may_hold_placeholder(text):
             return None
         return self._read(lambda s: placeholders.refusal(s, Call("", name, text)), history)
 

@@ -10,7 +10,7 @@ from ctxfold.context.branch import Branch
 from ctxfold.context.matching import Match
 from ctxfold.context.rendering import Renderer, Rendering
 from ctxfold.context.request import Prompt
-from ctxfold.context.values import clone, plain
+from ctxfold.context.values import clone
 from ctxfold.core.cache import CacheMark
 from ctxfold.core.items import Json, Unit
 from ctxfold.core.surface import Surface
@@ -71,16 +71,23 @@ class Outgoing:
     def _places_marks(self, now: float) -> bool:
         cache, format = self._profile.cache, self._branch.format.name
         # Responses has no field for Claude's marks, and Gemini's API has none at all.
-        has_field = format != "gemini" and (format, cache.mark_field) != ("responses", "cache_control")
+        has_field = format != "gemini" and (format, cache.mark_field) != (
+            "responses",
+            "cache_control",
+        )
         wanted = self._engine.settings.cache.marks and self._model.ceiling_at(now).takes_marks
         return wanted and has_field
 
-    def _place(self, marker: Marker, layout: Layout, surface: Surface, sent: Sent, last: int) -> None:
+    def _place(
+        self, marker: Marker, layout: Layout, surface: Surface, sent: Sent, last: int
+    ) -> None:
         profile, cache, body = self._profile, self._model.cache, self._prompt.body
         read = cache.readable(profile, sent.unchanged, sent.time)
         lasting = [layout.tokens_before(at) for at in self._engine.fold_starts(surface)]
         # A mark before what is read writes nothing. There it can only keep an older entry alive.
-        ends = [end if end > read else cache.readable(profile, end, sent.time) or end for end in lasting]
+        ends = [
+            end if end > read else cache.readable(profile, end, sent.time) or end for end in lasting
+        ]
         if cache.entries and 0 < read < cache.entries[-1].end:
             ends.insert(0, read)
         wanted = [layout.index_ending_at(end) for end in ends if end >= layout.tokens_before(0)]
@@ -133,4 +140,4 @@ class Outgoing:
         gaps = (slice(number(gap.start) - 1, number(gap.stop) - 1) for gap in self._match.gaps)
         dropped = sum(item.tokens for gap in gaps for item in surface.transcript[gap])
         fixed = max(overhead - self._engine.own_overhead, 0)
-        return fixed + max(surface.account.plain_tokens - dropped, 0)
+        return fixed + max(surface.plain_tokens - dropped, 0)

@@ -2,43 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ctxfold.context import drivers, events
+from ctxfold.context import events
 from ctxfold.context.branch import Branch
 from ctxfold.context.conversation import Conversation, moved_tip
 from ctxfold.context.drivers import Work
 from ctxfold.context.events import Event
 from ctxfold.context.matching import Match
-from ctxfold.context.rendering import REFUSED_REASONING, Positions, Renderer, Rendering
+from ctxfold.context.outgoing import Outgoing
+from ctxfold.context.rendering import REFUSED_REASONING
+from ctxfold.context.request import Prompt, Request, SummaryRequest
 from ctxfold.context.session import Session
-from ctxfold.context.values import clone, plain
-from ctxfold.core.cache import CacheMark
+from ctxfold.context.values import plain
 from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Change, Draft
 from ctxfold.core.edits import Remember
-from ctxfold.core.errors import ContextError, invalid
-from ctxfold.core.items import Json
-from ctxfold.core.profile import Profile
-from ctxfold.core.surface import Surface
+from ctxfold.core.errors import ContextError
 from ctxfold.core.usage import Usage
-from ctxfold.engine.accounts import Charge, Sent
+from ctxfold.engine.accounts import Charge, Dollars, OpenCall, Sent
 from ctxfold.engine.attempt import Attempt
 from ctxfold.engine.calibration import MOST_REFUSALS, Lesson, RefusedRequest
 from ctxfold.engine.effects import Summary, SummaryCall, Transition
+from ctxfold.engine.failures import as_exception, unrecoverable, usage_warnings
 from ctxfold.engine.summaries import failure
 from ctxfold.engine.transitions import NEW_WINDOW
 from ctxfold.formats.base import json_text
-from ctxfold.providers import Refusal, read_refusal, read_usage, was_cut_off
+from ctxfold.providers import Refusal, read_refusal, read_usage
 from ctxfold.store import Conflict
-from ctxfold.context.outgoing import Outgoing
-from ctxfold.context.request import Prompt, Request, SummaryRequest
-from ctxfold.engine.failures import as_exception, unrecoverable, usage_warnings
-from ctxfold.engine.accounts import Dollars, OpenCall
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,10 +98,16 @@ class Preparation:
                 return self._request(branch, draft, self._conditions(branch))[0]
 
     def record(self, usage: Usage | None, refused: bool = False) -> None:
-        conversation, profile, accounts = self._conversation, self._prompt.profile, self._session.accounts
+        conversation, profile, accounts = (
+            self._conversation,
+            self._prompt.profile,
+            self._session.accounts,
+        )
         with conversation.lock:
             conversation.settle(self._session, self._ticket, usage, refused)
-            for warning in usage_warnings(accounts.model(profile), profile, conversation.format.name):
+            for warning in usage_warnings(
+                accounts.model(profile), profile, conversation.format.name
+            ):
                 conversation.warn(*warning)
         conversation.report()
 
@@ -135,7 +136,9 @@ class Preparation:
         hopeless = unrecoverable(refusal, error, request.tokens)
         if not lesson:
             raise hopeless
-        recovery = _Recovery(refusal, count + 1, hopeless, refused.tokens, (request.messages, request.marks), before)
+        recovery = _Recovery(
+            refusal, count + 1, hopeless, refused.tokens, (request.messages, request.marks), before
+        )
         try:
             self.successor = yield from Preparation(conversation, prompt, recovery).run()
         except Exception as failed:
@@ -168,7 +171,9 @@ class Preparation:
 
     def ask(self, call: SummaryCall) -> Work[Summary | Exception]:
         prompt = self._prompt
-        assert prompt.summarize and self._outgoing, "the engine asks only if the conditions allow it"
+        assert prompt.summarize and self._outgoing, (
+            "the engine asks only if the conditions allow it"
+        )
         shown = self._outgoing.summary(call.units, call.instruction, self._now)
         tools, system = (prompt.tools, prompt.system) if call.units else (None, None)
         request = SummaryRequest(shown.messages, tools, system, call.max_output, shown.positions)
@@ -380,5 +385,3 @@ def _as_summary(reply: object) -> Summary:
         raise failure(f"summarize returned a {type(reply).__name__}, not text or a ctxfold.Summary")
     usage = read_usage(getattr(reply, "usage", None))
     return Summary(reply.text or "", usage, getattr(reply, "stop_reason", None))
-
-

@@ -15,6 +15,7 @@ from ctxfold.core.items import Item, Json, Unit
 from ctxfold.core.profile import Profile
 from ctxfold.core.quoting import MARK, describe_call, heading, quote
 from ctxfold.core.surface import Surface
+from ctxfold.formats.marks import with_mark_of
 from ctxfold.formats.order import Ordered, Piece, order
 
 if TYPE_CHECKING:
@@ -157,8 +158,8 @@ class Renderer:
             first, last = (transcript[n - 1].origin for n in (unit.number, unit.last))
             shared = any(i.origin == last for i in transcript[unit.last : unit.last + 1])
             if marked := [index for index in branch.marked if first <= index <= last - shared]:
-                mark = self._format.cache_mark(branch.messages[max(marked)])
-                return [self._format.marked_note(text, mark)]
+                source, note = branch.messages[max(marked)], self._format.note(text)
+                return [with_mark_of(source, note, self._format.name)]
         return [self._format.note(text)]
 
     def _reply(self, reply: list[Item]) -> Iterator[Piece]:

@@ -3,40 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
-from ctxfold.context import drivers, events
-from ctxfold.context.branch import Branch
-from ctxfold.context.conversation import Conversation, moved_tip
-from ctxfold.context.drivers import Work
-from ctxfold.context.events import Event
-from ctxfold.context.matching import Match
-from ctxfold.context.rendering import REFUSED_REASONING, Positions, Renderer, Rendering
-from ctxfold.context.session import Session
-from ctxfold.context.values import clone, plain
-from ctxfold.core.cache import CacheMark
-from ctxfold.core.conditions import Conditions
-from ctxfold.core.draft import Change, Draft
-from ctxfold.core.edits import Remember
-from ctxfold.core.errors import ContextError, invalid
+from ctxfold.context import drivers
+from ctxfold.context.rendering import Positions
+from ctxfold.core.draft import Change
+from ctxfold.core.errors import invalid
 from ctxfold.core.items import Json
 from ctxfold.core.profile import Profile
-from ctxfold.core.surface import Surface
-from ctxfold.core.usage import Usage
-from ctxfold.engine.accounts import Charge, Sent
-from ctxfold.engine.attempt import Attempt
-from ctxfold.engine.calibration import MOST_REFUSALS, Lesson, RefusedRequest
-from ctxfold.engine.effects import Summary, SummaryCall, Transition
-from ctxfold.engine.summaries import failure
-from ctxfold.engine.transitions import NEW_WINDOW
-from ctxfold.formats.base import json_text
-from ctxfold.providers import Refusal, read_refusal, read_usage, was_cut_off
-from ctxfold.store import Conflict
-from typing import TYPE_CHECKING
 from ctxfold.engine.accounts import Dollars
+from ctxfold.providers import read_usage
 
 if TYPE_CHECKING:
     from ctxfold.context.preparation import Preparation
@@ -130,5 +107,3 @@ class Request:
     def latest(self) -> Request:
         """Return the request that has taken this one's place through `recover`, or itself."""
         return self._made.successor.latest() if self._made.successor else self
-
-

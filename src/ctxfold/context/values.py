@@ -16,8 +16,9 @@ from ctxfold.store.codec import pack
 
 _SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 _MARKS = frozenset({"cache_control", "prompt_cache_breakpoint"})
-_LABELS = frozenset({"id", "internal_chat_message_metadata_passthrough"})
-"""What frameworks and Codex write on a message for their own use."""
+_LABELS = frozenset({"id", "internal_chat_message_metadata_passthrough", "pydantic_ai_files"})
+"""What frameworks and Codex write on a message for their own use, and the bytes of files that a
+Pydantic AI entry already names by their hash."""
 _KEYS = _SCALARS - {bytes}
 
 

@@ -92,7 +92,7 @@ _NO_NOTE = Note("", "stub", "")
 
 def _describe(edit: Edit, old: list[Unit]) -> tuple[str, int]:
     if isinstance(edit, Mask):
-        return edit.ref, next(item.tokens for item in old[0].items if item.ref == edit.ref)
+        return edit.ref, old[0].items[old[0].index(int(edit.ref[1:])) or 0].tokens
     if not old or old[-1].last < old[0].number:
         return "", sum(unit.tokens for unit in old)
     return span_ref(old[0].number, old[-1].last), sum(unit.tokens for unit in old)

@@ -31,19 +31,6 @@ _MEDIA_ATTACHED = re.compile(re.escape(MEDIA_ATTACHED).replace(r"\{ref\}", r"m(\
 _NUMBER = attrgetter("number")
 
 
-@dataclass
-class Account:
-    """Tokens of conversation sent so far under an ideal prefix cache, with and without edits."""
-
-    read: int = 0
-    written: int = 0
-    plain_read: int = 0
-    plain_written: int = 0
-    plain_tokens: int = 0
-    """The size of the conversation had nothing been hidden, and so nothing recalled."""
-    plain_cached: int = 0
-
-
 @dataclass(slots=True, eq=False)
 class Surface:
     names: ToolNames = DEFAULT_NAMES
@@ -55,7 +42,8 @@ class Surface:
     steps: int = 0
     cached: int = 0
     """How many leading units the last answered request sent as they are now."""
-    account: Account = field(default_factory=Account)
+    plain_tokens: int = 0
+    """The size of the conversation had nothing been hidden, and so nothing recalled."""
     notes: dict[str, Unit] = field(default_factory=dict)
     """Every note ever made, visible or not."""
     hidden_by: dict[str, str] = field(default_factory=dict)
@@ -84,7 +72,7 @@ class Surface:
             tokens=self.tokens,
             steps=self.steps,
             cached=self.cached,
-            account=Account(**vars(self.account)),
+            plain_tokens=self.plain_tokens,
             notes=self.notes.copy(),
             hidden_by=self.hidden_by.copy(),
             issued=self.issued.copy(),
@@ -111,7 +99,7 @@ class Surface:
             if not joined:
                 joiner.finish()
                 if item.role == "assistant":
-                    self._bill_request(item)
+                    self._note_answer()
                     self.steps += 1
                 size = 0 if item.dropped else item.tokens
                 self.units.append(Unit((item,), number, number, self.steps, size))
@@ -222,7 +210,7 @@ class Surface:
     def _count(self, item: Item) -> None:
         self.tokens += item.tokens
         if not self.names.is_own_exchange(item):
-            self.account.plain_tokens += item.tokens
+            self.plain_tokens += item.tokens
         self.latest[item.role] = item.number
         if item.answers and not item.failed:
             self.latest[f"tool:{item.answers.name}"] = item.number
@@ -267,14 +255,7 @@ class Surface:
             after = min(after, self.disturbed.pop()[0])
         self.disturbed.append((after, len(self.transcript)))
 
-    def _bill_request(self, reply: Item) -> None:
-        """Count the request that the arriving reply answers."""
-        account, fresh = self.account, self.size(self.cached)
-        account.read += self.tokens - fresh
-        account.written += fresh
-        if not self.names.is_own_exchange(reply):
-            account.plain_read += account.plain_cached
-            account.plain_written += account.plain_tokens - account.plain_cached
-            account.plain_cached = account.plain_tokens
+    def _note_answer(self) -> None:
+        """A reply has arrived, so all that is visible now has been sent."""
         self.cached = len(self.units)
         self.lowest_since_nudge = min(self.lowest_since_nudge, self.tokens)

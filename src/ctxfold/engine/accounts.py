@@ -144,7 +144,9 @@ class Accounts:
             rewrite_cost=0.0 if model.cache_fails else rewrite,
             cache_expired=bool(cache.entries) and cache.entries[-1].end not in alive,
             readable=partial(cache.readable, profile, now=now) if cache.entries else int,
-            lasting_cost=rewrite if not self.long_pauses else max(in_reads(profile.prices().cache_write_long) - 1, rewrite),
+            lasting_cost=rewrite
+            if not self.long_pauses
+            else max(in_reads(profile.prices().cache_write_long) - 1, rewrite),
             output_cost=in_reads(profile.output),
             tiers=tuple((model.estimate_of(t.above), t.cache_read) for t in profile.tiers),
             spent=in_reads(self.dollars.with_ctxfold * 1_000_000),
@@ -188,7 +190,9 @@ class Accounts:
     ) -> Forecast:
         """Unmanaged, the prompt would take `whole` tokens, with its end marked for `seconds`."""
         model, now = self.model(profile), sent.time
-        cache, plain = (_extended(c, model.cache_lasted) for c in (model.cache, model.unmanaged_cache))
+        cache, plain = (
+            _extended(c, model.cache_lasted) for c in (model.cache, model.unmanaged_cache)
+        )
         managed, cache = cache.send(profile, sent.tokens, sent.unchanged, marks, now)
         if plain.entries and plain.entries[-1].end == whole and sent.unchanged < sent.tokens:
             # Only calls of our own tools are new. Without us, there would be no such request.

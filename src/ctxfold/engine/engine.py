@@ -22,7 +22,7 @@ from ctxfold.engine.scheduler import Scheduler
 from ctxfold.engine.stats import surface_stats
 from ctxfold.engine.tools import ToolRun, offered
 from ctxfold.engine.transitions import Transitions, take_request
-from ctxfold.policies.fold import Folder
+from ctxfold.policies.fold import FoldPolicy
 from ctxfold.policies.nudges import nudge
 from ctxfold.policies.repeats import Repeats
 from ctxfold.policies.restatement import restate
@@ -45,15 +45,15 @@ class Engine:
         self.guidance = guidance.format_map(self.names) if self.tools else ""
         self.own_overhead = estimate(self.guidance + json.dumps(self.tools)) if self.tools else 0
 
-        folder = Folder(settings, self.protection)
+        folds = FoldPolicy(settings, self.protection)
         self._saves = self.strategy == "auto" and settings.fold.enabled
         self._repeats = Repeats(settings.compress.retain_recent_steps)
         self.mend = self._repeats.mend
-        self._scheduler = Scheduler(settings, self.protection, folder if self._saves else None)
+        self._scheduler = Scheduler(settings, self.protection, folds if self._saves else None)
         self._compressor = Compressor(settings.compress, self.protection, self.mend)
         self._room: RoomMaker | Transitions | None = None
         if self.strategy == "auto":
-            self._room = RoomMaker(settings, self.protection, folder, self.mend)
+            self._room = RoomMaker(settings, self.protection, folds, self.mend)
         elif self.strategy in ("summary", "reset"):
             self._room = Transitions(self.strategy, settings, self.protection)
 

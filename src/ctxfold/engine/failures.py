@@ -25,7 +25,9 @@ def unrecoverable(refusal: Refusal, error: object, tokens: int) -> BaseException
     """Return what to raise if no better request can be made after a refusal."""
     if not refusal.is_about_size:
         return as_exception(error)
-    message = f"The provider refused a prompt of about {tokens} tokens, and it cannot be made to fit"
+    message = (
+        f"The provider refused a prompt of about {tokens} tokens, and it cannot be made to fit"
+    )
     if refusal.completion:
         message += f" beside a reply of {refusal.completion}. Ask for less output"
     return ContextError("context_exhausted", f"{message}.")

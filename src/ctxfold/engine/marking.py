@@ -52,12 +52,14 @@ class OtherMarks(NamedTuple):
     def of_parts(
         cls, parts: Sequence[Any], told: Sequence[float] | None, profile: Profile
     ) -> OtherMarks:
-        """`parts` are the tools and any separate system prompt; None for one that we were not shown."""
+        """`parts` are the tools and any separate system prompt, each None if we cannot see it."""
         seen = [marks.lifetime(mark, profile) for mark in marks.marks_in(parts)]
         top = profile.cache_seconds if profile.cache.marks == "optional" else None
         if told is not None or top:
             return cls((*seen, *(told or ())), top)
-        return cls(tuple(seen), None, sum(part is None for part in parts) + profile.cache.top_level_mark)
+        return cls(
+            tuple(seen), None, sum(part is None for part in parts) + profile.cache.top_level_mark
+        )
 
 
 @dataclass(slots=True, eq=False)
@@ -68,7 +70,7 @@ class _Mark:
 
 
 class Layout:
-    """Relates a request's messages to the surface's units, and to tokens from the prompt's start."""
+    """Relates a request's messages to the surface's units, and to places in the prompt."""
 
     def __init__(
         self, surface: Surface, overhead: int, starts: Sequence[tuple[int, int]], messages: int
@@ -133,7 +135,12 @@ class Marker:
         return found
 
     def place(
-        self, last: int, wanted: Iterable[int], first: int, lifetimes: Lifetimes | None, system: bool
+        self,
+        last: int,
+        wanted: Iterable[int],
+        first: int,
+        lifetimes: Lifetimes | None,
+        system: bool,
     ) -> None:
         """Choose the marks. `wanted` are messages worth one, best first; `first` follows the system
         prompt, and `system` tells whether one that is sent apart may be marked. Without
@@ -145,7 +152,12 @@ class Marker:
         if other.top_level:  # a mark on the same block takes no further place
             free += bool(at_end)
         early = [mark for mark in given if first <= mark.index <= last - _NEAR_THE_END][:1]
-        ranked = [*(tail or at_end), *(m for m in given if m.index < first), *early, *self._new(wanted)]
+        ranked = [
+            *(tail or at_end),
+            *(m for m in given if m.index < first),
+            *early,
+            *self._new(wanted),
+        ]
         if not other.before and not any(mark.index < first for mark in given):
             ranked += [_Mark(_SYSTEM, 0)] if system else self._new([first - 1])
         kept: list[_Mark] = []
@@ -163,7 +175,9 @@ class Marker:
             if index == _SYSTEM:
                 continue
             message = self._plain(index)
-            times = (m.seconds if m in self._kept else None for m in self._given if m.index == index)
+            times = (
+                m.seconds if m in self._kept else None for m in self._given if m.index == index
+            )
             new = marks.retimed(message, times, self._profile)
             for mark in self._kept:
                 if mark.index == index and not mark.is_given:

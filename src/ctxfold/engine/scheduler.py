@@ -19,8 +19,8 @@ from ctxfold.core.settings import Settings
 from ctxfold.core.surface import Surface
 from ctxfold.core.tokens import estimate
 from ctxfold.policies.duplicates import duplicates
-from ctxfold.policies.fold import Folder
-from ctxfold.policies.ledger import has_excerpts
+from ctxfold.policies.fold import FoldPolicy
+from ctxfold.policies.fold_text import has_excerpts
 from ctxfold.policies.purge import failed_steps
 
 _FOLD_EVERY = 6
@@ -32,18 +32,20 @@ _NOTES_SEARCHED = 40
 
 
 class Scheduler:
-    def __init__(self, settings: Settings, protection: Protection, folder: Folder | None) -> None:
-        self._settings, self._protection, self._folder = settings, protection, folder
+    def __init__(
+        self, settings: Settings, protection: Protection, folds: FoldPolicy | None
+    ) -> None:
+        self._settings, self._protection, self._folds = settings, protection, folds
         # Beside folds, and with repeats shortened on arrival, hiding duplicates saves nothing.
-        self._sweeps = not folder or settings.strategies.purge_errors.enabled
+        self._sweeps = not folds or settings.strategies.purge_errors.enabled
 
     def run(self, draft: Draft, conditions: Conditions) -> None:
         """Make the edits that pay now. Usually there are none."""
         surface = draft.surface
-        if self._folder and (conditions.cache_expired or surface.steps % _FOLD_EVERY == 0):
-            self._folder.fold_if_it_pays(draft, conditions, self._old_end(surface))
+        if self._folds and (conditions.cache_expired or surface.steps % _FOLD_EVERY == 0):
+            self._folds.fold_if_it_pays(draft, conditions, self._old_end(surface))
         pressed = surface.tokens > _SWEEP_PRESSURE * conditions.room
-        if conditions.cache_expired or (pressed and not self._folder):
+        if conditions.cache_expired or (pressed and not self._folds):
             self.sweep(draft, conditions, 0)
         elif surface.steps % _SWEEP_EVERY == 0 and self._sweeps:
             self.sweep(draft, conditions, self._paying_start(surface, conditions))
@@ -51,12 +53,16 @@ class Scheduler:
     def likely_starts(self, surface: Surface) -> list[int]:
         """A fold starts at the excerpts that the last one kept, or at the first step after them."""
         units = surface.units
-        notes = (at for at in range(len(units) - 1, -1, -1) if units[at].covers and units[at].tokens)
+        notes = (
+            at for at in range(len(units) - 1, -1, -1) if units[at].covers and units[at].tokens
+        )
         last_note = next(notes, -1)
         steps = (at for at in range(last_note + 1, len(units)) if units[at].role == "assistant")
         starts = [next(steps, len(units))]
         if last_note >= 0:
-            kept = [at for at in (last_note, *islice(notes, _NOTES_SEARCHED)) if has_excerpts(units[at])]
+            kept = [
+                at for at in (last_note, *islice(notes, _NOTES_SEARCHED)) if has_excerpts(units[at])
+            ]
             starts = [*kept[-1:], *starts]
         return starts
 

@@ -10,7 +10,6 @@ from ctxfold.policies.blocks import block_states
 
 def surface_stats(surface: Surface, own_overhead: int) -> Json:
     """`own_overhead` is what our schemas and guidance add to each request."""
-    account = surface.account
     saved = {cause: tokens for cause, tokens in surface.saved.items() if cause != "host"}
     # The calls of our tools exist only because of us, so hiding them saves nothing.
     exchanges = [item for item in surface.transcript if surface.names.is_own_exchange(item)]
@@ -20,7 +19,7 @@ def surface_stats(surface: Surface, own_overhead: int) -> Json:
         "steps": surface.steps,
         "window": window_id(surface),
         "tokens": {
-            "history": account.plain_tokens,
+            "history": surface.plain_tokens,
             "visible": surface.tokens,
             "saved_by_cause": saved,
             "own_overhead": overhead,

@@ -125,19 +125,6 @@ class Format(ABC):
         lists = ([{"type": "text", "text": c}] if isinstance(c, str) else c for c in contents)
         return {**messages[0], "content": [part for parts in lists for part in parts]}
 
-    def cache_mark(self, message: Json) -> Any:
-        """Return the message's `cache_control`, wherever in it that stands, or None."""
-        if mark := message.get("cache_control"):
-            return mark
-        if isinstance(content := message.get("content"), list):
-            for part in content:
-                if isinstance(part, dict) and (mark := self.cache_mark(part)):
-                    return mark
-        return None
-
-    def marked_note(self, text: str, mark: Any) -> Json:
-        return {"role": "user", "content": [{"type": "text", "text": text, "cache_control": mark}]}
-
 
 def message_list(body: Mapping[str, Any], field: str) -> list[Any]:
     if not isinstance(messages := body.get(field), list | tuple):

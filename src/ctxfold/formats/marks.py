@@ -65,7 +65,10 @@ def with_mark(message: Json, seconds: float, profile: Profile, format: str) -> J
     """Return the message with a new mark at its end, or None if it cannot take one."""
     field = "cachePoint" if format == "bedrock" else profile.cache.mark_field
     ttl = {"ttl": "1h"} if seconds > profile.cache_seconds else {}
-    kinds = {"cachePoint": {"type": "default", **ttl}, "cache_control": {"type": "ephemeral", **ttl}}
+    kinds = {
+        "cachePoint": {"type": "default", **ttl},
+        "cache_control": {"type": "ephemeral", **ttl},
+    }
     return field and _marked(message, field, kinds.get(field, {"mode": "explicit"}), format)
 
 

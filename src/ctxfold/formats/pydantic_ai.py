@@ -7,7 +7,6 @@ An entry has the part's `part_kind`, its text as `content`, and all that is not 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from ctxfold.core.items import Call, Item, Json, Role
 from ctxfold.formats.base import Format
@@ -76,9 +75,6 @@ class PydanticAIParts(Format):
         return message.get("part_kind") in ("system-prompt", "instruction-baseline")
 
     def without_reasoning(self, message: Json) -> Json | None:
-        return None
-
-    def cache_mark(self, message: Json) -> Any:
         return None
 
 

@@ -136,9 +136,6 @@ class OpenAIResponses(Format):
     def without_reasoning(self, message: Json) -> Json | None:
         return None
 
-    def cache_mark(self, message: Json) -> Any:
-        return None
-
     def _read(self, message: Json, kind: str) -> Item:
         if kind == "message":
             return _message(message)

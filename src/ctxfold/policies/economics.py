@@ -12,6 +12,7 @@ from collections.abc import Mapping
 
 from ctxfold.core.conditions import Conditions
 from ctxfold.core.surface import Surface
+from ctxfold.core.tokens import estimate
 
 _RENT = 1.6
 """Per token and idle step. Above 1, since a run that has lasted will likely last longer."""
@@ -20,10 +21,12 @@ _USEFUL_STEPS = 12
 _USEFUL_STEPS_OF_NOTES = 400
 """What a note keeps was chosen to last, and dropping it early brings misses."""
 _RECENT_WEIGHT = 1.4
-"""Every fold resends the recent steps to no gain, so it is worth waiting until they are small."""
+"""It is worth waiting with a fold until the recent steps are small."""
 _FEWEST_TOKENS = 3_000
 _FIXED_COST = 20_000
 """With `_FEWEST_TOKENS`, it keeps folds apart even where rewriting is free."""
+_TIER_STEPS = 10
+"""For so many requests, a prompt that has left a dearer tier is expected to stay out of it."""
 _MARGIN = 1.1
 """For the error in what a fold is expected to write."""
 _OVERSPEND = 0.045
@@ -37,31 +40,70 @@ def best_start(surface: Surface, conditions: Conditions, after: Mapping[int, flo
     """
     if not after:
         return None
-    price, end = conditions.rewrite_cost, max(after) + 1
-    cached = 0 if conditions.cache_expired else surface.cached
-    outlay = price * surface.size(end, cached)
-    gain, allowance = -_RECENT_WEIGHT * outlay - _FIXED_COST, _allowance(surface, conditions)
-    best, best_gain, freed = None, 0.0, 0.0
+    price, end, total = (
+        conditions.rewrite_cost,
+        max(after) + 1,
+        surface.tokens + conditions.overhead,
+    )
+    served = conditions.readable(total - surface.size(surface.cached))
+    prefix = total - surface.size(end)
+    discarded, rethinking = _lost_reasoning(surface, conditions, end)
+    # Every fold resends the recent steps to no gain.
+    waste = (_RECENT_WEIGHT - 1) * price * max(served - prefix, 0) + _FIXED_COST + rethinking
+    allowance = max(_allowance(surface, conditions), 0)
+    best, best_gain, rent, freed, kept = None, 0.0, 0.0, 0.0, 0.0
     for position in range(end - 1, min(after) - 1, -1):
         unit = surface.units[position]
         gone = max(unit.tokens - after.get(position, unit.tokens), 0)
         idle = surface.steps - unit.step
         wasted = max(idle - _USEFUL_STEPS_OF_NOTES, 0) if unit.note else idle - _USEFUL_STEPS
-        cost = price * (unit.tokens - gone if position < cached else -gone)
-        gain, outlay, freed = gain + _RENT * gone * wasted - cost, outlay + cost, freed + gone
-        affordable = _MARGIN * outlay - freed <= max(allowance, 0)
-        if gone and gain > best_gain and freed >= _FEWEST_TOKENS and affordable:
+        rent, freed, kept = rent + _RENT * gone * wasted, freed + gone, kept + unit.tokens - gone
+        prefix -= unit.tokens
+        if not gone or freed < _FEWEST_TOKENS:
+            continue
+        # What the cache no longer serves is written again, also where it has not changed.
+        unserved = served - min(conditions.readable(prefix), served)
+        outlay = price * (unserved - freed - discarded)
+        outlay += max(conditions.lasting_cost - price, 0) * kept * bool(price)
+        spared = _surcharge_spared(conditions, total, freed)
+        gain = rent + _TIER_STEPS * spared - outlay - waste
+        if gain > best_gain and _MARGIN * outlay - freed - spared <= allowance:
             best, best_gain = position, gain
     return best
 
 
+def is_in_dearer_tier(surface: Surface, conditions: Conditions) -> bool:
+    return _tier_factor(conditions, surface.tokens + conditions.overhead) > 1
+
+
+def _tier_factor(conditions: Conditions, tokens: float) -> float:
+    return max((factor for size, factor in conditions.tiers if tokens > size), default=1.0)
+
+
+def _surcharge_spared(conditions: Conditions, total: int, freed: float) -> float:
+    """Return what each request saves if the fold takes it out of a long prompt's price tier."""
+    if not conditions.tiers:
+        return 0.0
+    return total * (_tier_factor(conditions, total) - _tier_factor(conditions, total - freed))
+
+
+def _lost_reasoning(surface: Surface, conditions: Conditions, end: int) -> tuple[int, float]:
+    """Return the tokens of reasoning that an edit before `end` voids, and the cost of that.
+
+    They need not be sent again. But the newest belong to work in progress, so the model is taken
+    to think them through once more.
+    """
+    units = surface.units[end:] if conditions.binds_reasoning else ()
+    replies = [i for u in units for i in u.items if i.signed and not surface.is_disturbed(i.number)]
+    sizes = [estimate(reply.reasoning) for reply in replies]
+    return sum(sizes), conditions.output_cost * sum(sizes[-1:])
+
+
 def _allowance(surface: Surface, conditions: Conditions) -> float:
     """Return what a fold may cost, given that the run could end with this very request."""
-    account, price = surface.account, conditions.rewrite_cost
-    requests = surface.steps + 1 + price  # the overhead is written once and read ever after
-    plain = account.plain_read + (1 + price) * account.plain_written
-    plain += account.plain_tokens + price * (account.plain_tokens - account.plain_cached)
-    plain += requests * (conditions.overhead - conditions.own_overhead)
-    spent = account.read + (1 + price) * account.written
-    spent += surface.tokens + price * surface.size(surface.cached) + requests * conditions.overhead
-    return (1 + _OVERSPEND) * plain - spent
+    # A history that came to us whole has a past too, which the accounts know nothing about.
+    past = surface.plain_tokens * (surface.steps / 2 + conditions.rewrite_cost)
+    unmanaged = conditions.spent_unmanaged or past
+    now = surface.plain_tokens - surface.tokens - conditions.own_overhead
+    now *= 1 + conditions.rewrite_cost * conditions.cache_expired
+    return _OVERSPEND * unmanaged + conditions.spent_unmanaged - conditions.spent + now

@@ -107,7 +107,7 @@ class Traffic:
         tokens, seconds = overhead + surface.tokens, profile.cache_seconds
         sent = Sent(time, tokens, tokens - surface.size(surface.cached))
         own = self.own_overhead if surface.names.recall in self.tool_names else 0
-        whole = overhead - own + surface.account.plain_tokens - surface.saved["host"]
+        whole = overhead - own + surface.plain_tokens - surface.saved["host"]
         # The host marks the end of each request, where the provider needs that.
         marks = [CacheMark(tokens, seconds)]
         forecast = accounts.forecast(profile, sent, marks, whole, overhead, seconds)
