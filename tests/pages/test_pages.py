@@ -93,7 +93,7 @@ def test_a_long_line_is_thinned_but_keeps_its_peak_and_its_gaps():
 
     assert path.count("M") == 2
     assert path.count("L") < 1_300
-    assert "25.93 0" in path
+    assert "25.93 4.76" in path
 
 
 @pytest.mark.parametrize("values", [[], [0], [None, None]])

@@ -17,7 +17,9 @@ from ctxfold.core.items import Json
 from ctxfold.core.quoting import one_line, printable
 from ctxfold.engine import recall, search
 from ctxfold.engine.stats import describe_stats
-from ctxfold.inspector import sessions
+from ctxfold.inspector import request_text, sessions
+from ctxfold.inspector.comparison import Comparison
+from ctxfold.inspector.timeline import Timeline
 from ctxfold.pages import counted
 from ctxfold.store import Database, idle_sessions, open_database
 
@@ -50,18 +52,30 @@ def list_sessions(store: str, as_json: bool) -> None:
 @_store
 @_session
 @click.option("--ref", help="Print this message (m0007), range or block (b2) in full.")
+@click.option(
+    "--request",
+    "number",
+    type=int,
+    metavar="N",
+    help="Print what the model saw in the Nth request, with the reason for each edit.",
+)
 @_json
-def show(store: str, session: str | None, ref: str | None, as_json: bool) -> None:
+def show(
+    store: str, session: str | None, ref: str | None, number: int | None, as_json: bool
+) -> None:
     """List a session's messages, and how the model sees each."""
     with _opened(store) as database:
-        stored = sessions.load(database, sessions.find_session(database, session))
-        surface = sessions.surface_of(stored)
+        timeline = Timeline.load(database, sessions.find_session(database, session))
+        comparison = None if number is None else Comparison(timeline, timeline.request(number))
+        surface = comparison.branch.surface if comparison else sessions.surface_of(timeline.session)
         if ref is not None:
             text = recall.recall(surface, ref)
             _print({"ref": ref, "text": text}, as_json, text.replace("\r\n", "\n").split("\n"))
-            return
-    rows = list(sessions.message_rows(surface))
-    _print(rows, as_json, map(_message_line, rows))
+        elif comparison:
+            _print(request_text.as_json(comparison), as_json, request_text.as_lines(comparison))
+        else:
+            rows = list(sessions.message_rows(surface))
+            _print(rows, as_json, map(_message_line, rows))
 
 
 @command.command("search")
@@ -160,7 +174,7 @@ def _opened(store: str) -> Iterator[Database]:
 
 
 def _print(value: Any, as_json: bool, lines: Iterable[str]) -> None:
-    for line in [json.dumps(value)] if as_json else map(printable, lines):
+    for line in [json.dumps(value, default=bytes.hex)] if as_json else map(printable, lines):
         click.echo(line)
 
 

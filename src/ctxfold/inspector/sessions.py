@@ -15,7 +15,7 @@ from ctxfold.core.quoting import describe_call, speaker
 from ctxfold.core.settings import Settings
 from ctxfold.core.surface import Surface
 from ctxfold.engine.engine import Engine
-from ctxfold.formats import FORMATS
+from ctxfold.formats import FORMATS, Format
 from ctxfold.store import Database, SessionLog
 
 _MOST_NAMED = 10
@@ -59,22 +59,24 @@ def setup_of(session: Session) -> Setup:
     return session.setup
 
 
-def engine_of(session: Session) -> Engine:
-    setup = setup_of(session)
+def engine_of(setup: Setup) -> Engine:
     return Engine(setup.strategy, Settings(tools=setup.tools))
+
+
+def format_of(setup: Setup) -> Format:
+    if (format := FORMATS.get(setup.format)) is None:
+        raise invalid(f"This session has the custom format {setup.format!r}; export it.")
+    return format
 
 
 def surface_of(session: Session) -> Surface:
     setup = setup_of(session)
-    if (format := FORMATS.get(setup.format)) is None:
-        raise invalid(f"This session has the custom format {setup.format!r}; export it.")
-    branch = Branch(session, format, engine_of(session).names, session.tip)
+    branch = Branch(session, format_of(setup), engine_of(setup).names, session.tip)
     return branch.refresh(setup.profile.window)
 
 
 def stats_of(session: Session) -> Json:
-    engine = engine_of(session)
-    return engine.stats(surface_of(session)) | session.report()
+    return engine_of(setup_of(session)).stats(surface_of(session)) | session.report()
 
 
 def message_rows(surface: Surface) -> Iterator[Json]:

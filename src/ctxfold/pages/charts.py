@@ -18,6 +18,7 @@ Unit = Literal["count", "dollars", "share"]
 Colour = Literal["blue", "orange", "green", "purple", "red", "teal", "grey"]
 COLOURS: tuple[Colour, ...] = ("blue", "orange", "green", "purple", "red", "teal", "grey")
 _MOST_TICKS = 5
+_HEADROOM = 1.05
 _MOST_COLUMNS = 600
 """A longer line is drawn from the lowest and the highest point in each of this many columns."""
 
@@ -114,7 +115,7 @@ class LineChart:
     @cached_property
     def y(self) -> Axis:
         values = (value for line in self.lines for value in line.values if value)
-        return Axis.reaching(max(values, default=0), self.unit)
+        return Axis.reaching(max(values, default=0) * _HEADROOM, self.unit, to_next_tick=False)
 
     def path(self, line: Line) -> str:
         """Return the line as an SVG path. "h0" gives a point with no neighbour a visible dot."""

@@ -94,6 +94,13 @@ class Database(ABC):
         )
         return bool(added)
 
+    def head(self, session: str) -> Head | None:
+        rows = self.execute(
+            "SELECT seq, digest FROM ctxfold_records WHERE session = ? ORDER BY seq DESC LIMIT 1",
+            (session,),
+        )
+        return Head(*rows[0]) if rows else None
+
     def heads(self) -> dict[str, Head]:
         return {session: Head(seq, digest) for session, seq, digest in self.execute(_HEADS)}
 

@@ -1,0 +1,54 @@
+// Keeps a page up to date while its store is written. The pages also work without it.
+const PAUSE_MS = 1500;
+const status = document.getElementById("status");
+let version = status?.dataset.version;
+
+// A part that the reader is using is left alone until they are done with it.
+function isInUse(part) {
+  const selection = getSelection();
+  return (
+    part.contains(document.activeElement) ||
+    part.querySelector("details[open]:not([data-starts-open])") ||
+    (!selection.isCollapsed && selection.containsNode(part, true))
+  );
+}
+
+async function text(address) {
+  const response = await fetch(address);
+  if (!response.ok) throw new Error(response.statusText);
+  return response.text();
+}
+
+async function update() {
+  const newest = await text(status.dataset.address);
+  if (newest === version) return;
+  const page = new DOMParser().parseFromString(await text(location.href), "text/html");
+  for (const part of document.querySelectorAll("[data-live]")) {
+    const fresh = page.getElementById(part.id);
+    if (fresh && !isInUse(part)) part.replaceWith(fresh);
+  }
+  version = newest;
+}
+
+async function follow() {
+  try {
+    if (!document.hidden) await update();
+    status.textContent = "live";
+  } catch {
+    status.textContent = "not updating";
+  }
+  setTimeout(follow, PAUSE_MS);
+}
+
+if (status) follow();
+
+document.addEventListener("click", (event) => {
+  const plot = event.target.closest(".plot");
+  if (!plot || event.target.closest("a")) return;
+  const box = plot.getBoundingClientRect();
+  const requests = Number(plot.dataset.requests);
+  const form = document.getElementById("go");
+  const clicked = Math.round(((event.clientX - box.left) / box.width) * requests);
+  form.elements.request.value = Math.min(Math.max(clicked, 1), requests);
+  form.submit();
+});
