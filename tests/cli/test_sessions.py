@@ -153,3 +153,15 @@ def test_conformance_notices_a_broken_promise(tmp_path, monkeypatch):
     monkeypatch.setattr(Protection, "is_verbatim", lambda *arguments: False)
     output = run("conformance", "--out", tmp_path, "--scenario", "constraint", status=1)
     assert re.search("reset +lost +UNEXPECTED", output)
+
+
+def test_prune_asks_first_and_deletes_only_what_is_old(filled):
+    def prune(age, *more, **options):
+        return sessions("prune", filled, "--older-than", age, *more, **options)
+
+    assert "such as 30d" in prune("30", status=2)
+    assert prune("1d") == "Deleted 0 sessions.\n"
+    assert prune("0s", "--dry-run") == "build\nother\nWould delete 2 sessions.\n"
+    assert "Delete 2 sessions for good?" in prune("0s", input="n\n", status=1)
+    assert json.loads(prune("0s", "--yes", "--json"))["sessions"] == ["build", "other"]
+    assert sessions("list", filled) == "The store is empty.\n"

@@ -2,12 +2,14 @@
 const PAUSE_MS = 1500;
 const status = document.getElementById("status");
 let version = status?.dataset.version;
+let waiting;
 
 // A part that the reader is using is left alone until they are done with it.
 function isInUse(part) {
   const selection = getSelection();
   return (
     part.contains(document.activeElement) ||
+    part.querySelector(".pane:hover") ||
     part.querySelector("details[open]:not([data-starts-open])") ||
     (!selection.isCollapsed && selection.containsNode(part, true))
   );
@@ -21,13 +23,15 @@ async function text(address) {
 
 async function update() {
   const newest = await text(status.dataset.address);
-  if (newest === version) return;
-  const page = new DOMParser().parseFromString(await text(location.href), "text/html");
+  if (newest !== version) {
+    waiting = new DOMParser().parseFromString(await text(location.href), "text/html");
+    version = newest;
+  }
   for (const part of document.querySelectorAll("[data-live]")) {
-    const fresh = page.getElementById(part.id);
+    // Placing a fresh part takes it out of the waiting page, so each is placed once.
+    const fresh = waiting?.getElementById(part.id);
     if (fresh && !isInUse(part)) part.replaceWith(fresh);
   }
-  version = newest;
 }
 
 async function follow() {
