@@ -27,11 +27,12 @@ def test_a_user_learns_what_was_saved_seen_and_lacked(page, tmp_path):
     with serving(file) as server:
         page.goto(server.url)
         assert_sound(page)
-        follow(page, page.get_by_role("rowheader").first.get_by_role("link"))
+        follow(page, page.get_by_role("link", name=NAME))
 
         saving = Saving.of(dollars["spent"], dollars["without_ctxfold"])
         assert page.get_by_role("heading", level=1).inner_text() == NAME
         assert page.locator(".figure").all_inner_texts()[::3] == [saving.saved, "1"]
+        assert "would not have fitted the window" in page.locator(".notice").inner_text()
         assert page.locator(".plot").first.locator("circle").count() == 2
 
         recall = page.locator("#recalls details").first

@@ -102,8 +102,8 @@ def test_each_edit_is_told_as_what_it_was(database):
     last = compared(database)[-1]
 
     assert [(edit.request, edit.what, edit.why) for edit in last.edits] == [
-        (2, "m0002-m0005 was replaced by b1", "the model asked for it"),
-        (3, "m0002-m0005 was given back in place of b1", "a person asked for it"),
+        (2, "m0002-m0003 was replaced by b1", "the model asked for it"),
+        (3, "m0002-m0003 was given back in place of b1", "a person asked for it"),
     ]
     assert {stretch.state for stretch in last.stretches} == {"unchanged"}
 

@@ -18,7 +18,7 @@ def facts(request: PastRequest) -> list[str]:
     dollars = Dollars.fitting(request.dollars.spent)
     said = [request.setup.profile.name or "unnamed model", counted(request.tokens, "token")]
     if request.refused:
-        said.append("refused by the provider, and not billed")
+        said.append("refused or never sent, and not billed")
     elif request.usage:
         said += [
             f"{percent(request.cache_share or 0)} from the cache",

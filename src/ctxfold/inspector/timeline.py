@@ -54,6 +54,11 @@ class PastRequest:
         usage = self.usage
         return usage.cache_read / usage.prompt if usage and usage.prompt else None
 
+    @property
+    def needed_the_room(self) -> bool:
+        """Tell whether its history, sent whole, would have been too long for the model."""
+        return not self.sent_whole and (self.sizes()[1] or 0) > self.setup.profile.window
+
     def sizes(self) -> tuple[int, int | None]:
         """Return its tokens with ctxfold and without. The one that was not sent is an estimate.
 
