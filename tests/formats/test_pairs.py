@@ -70,7 +70,7 @@ def test_a_job_that_runs_for_long_holds_only_its_own_step():
 def test_a_second_output_of_a_hidden_call_is_quoted():
     call, output = SHAPES["responses", "custom"][1]
     run = JudgedRun("responses")
-    run.send(call, output)
+    run.send(call, output | {"output": rows("line", 40)})
     run.fold()
 
     last = run.send(output | {"output": "The build passed."})[-1]

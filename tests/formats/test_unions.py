@@ -63,7 +63,7 @@ def test_every_member_has_a_shape(format):
 @pytest.mark.parametrize(("format", "name"), SHAPES)
 def test_a_shape_goes_through_a_fold(format, name):
     fate, messages = SHAPES[format, name]
-    run, untouched = JudgedRun(format), deepcopy(messages)
+    run, untouched = JudgedRun(format, profile={"binds_reasoning": True}), deepcopy(messages)
     run.work(2)
 
     assert run.send(*messages) == run.history
@@ -86,7 +86,7 @@ def test_all_shapes_in_one_run_through_a_small_window(format, seed):
     run = JudgedRun(format, window=9_000, types=False)
     for number, messages in enumerate(chance.sample(shapes, len(shapes))):
         renamed = deepcopy(messages)
-        for part in within(renamed):
+        for part in {id(part): part for part in within(renamed)}.values():
             for key in part.keys() & ID_FIELDS:
                 part[key] += f"_{number}"
         run.send(*renamed)
@@ -102,9 +102,18 @@ def test_all_shapes_in_one_run_through_a_small_window(format, seed):
 ID_FIELDS = {"id", "call_id", "caller_id", "tool_id", "tool_use_id", "tool_call_id", "toolUseId"}
 ID_FIELDS.add("approval_request_id")
 NOT_TEXT = re.compile(
-    r"<(\w*(id|url|signature|encrypted_\w+|fingerprint|_data)|data|namespace|toolset_name) \d+>"
+    r"\w*(id|url|signature|encrypted_\w+|fingerprint|data)|namespace|(toolset|agent)_name"
 )
-"""Fields that a model does not read as text."""
+UNREAD = {
+    **dict.fromkeys(["developer", "system", "user", "function", "function_call_output"], "name"),
+    "assistant": "name arguments",  # of `function_call`, which `tool_calls` overrides
+    "computer_call_output": "code message",  # copied from the call
+    "fallback": "model trigger",
+    "image_generation_call": "result type",
+    "shell_call": "name description path",  # of the environment's skills
+    "tool_result": "source title cited_text document_title",  # citations, which only replies have
+}
+"""Fields that hold no text of the conversation. Those of deferred tools are not read either."""
 
 
 def _full_messages():
@@ -121,10 +130,12 @@ def test_all_text_is_read_from_members_with_every_field_set():
     unread, count = set(), 0
     for format, message in _full_messages():
         read = " ".join(whole_text(item) for item in FORMATS[format].read(message))
-        for text in re.findall(r"<\w+ \d+>", as_json(message)):
+        kind = message.get("type") or message["role"]
+        kind = message["content"][0]["type"] if format == "anthropic" else kind
+        for text, field in re.findall(r"(<(\w+) \d+>)", as_json(message)):
             count += 1
-            if text not in read and not NOT_TEXT.match(text):
-                kind = message.get("type") or within(message)[-1 if format == "openai" else 1]
-                unread.add((format, str(kind)[:60], text.split()[0]))
+            is_text = not NOT_TEXT.fullmatch(field) and field not in UNREAD.get(kind, "").split()
+            if is_text and text not in read and kind != "additional_tools":
+                unread.add((format, kind, field))
     assert count > 1_000
     assert unread == set()

@@ -105,7 +105,7 @@ def _anthropic():
         "tool search": step(asks("tool_search_tool_regex"), answers("tool_search", found)),
         "compaction": step(typed("compaction", content=fact())),
         "listing": step(typed("mcp_tool_listing", mcp_server_name="kb", tools=[])),
-        "upload": [assistant(text()), user(typed("container_upload", file_id="f"))],
+        "upload": [user(typed("container_upload", file_id="f"))],
         "unfinished job": [assistant(use("job")), user(result(id="job", status="running"))],
     }
     stays_in_part = {

@@ -113,6 +113,8 @@ class Parts:
             self.texts.append(text_field(part, TEXT_PARTS[kind], where))
             if isinstance(citations := part.get("citations"), list):
                 self.cites += filter(None, map(_address, citations))
+            if self.role == "assistant" and (cited := citations or part.get("annotations")):
+                self.enclosed += Parts("result")._lines(cited, "")  # they cost no tokens
         elif kind in ("tool_use", "tool_result"):
             raise Malformed(f'{where} is a {kind} block, which needs format="anthropic"')
         elif kind in MEDIA_PARTS or kind in QUOTED_PARTS:
@@ -199,7 +201,8 @@ class Parts:
         is_text = is_text or value.get("source_type") == "text"
         if isinstance(kind, str) and kind in MEDIA_PARTS and not is_text:
             self.attach(MEDIA_PARTS[kind], *_file_in(value), value)
-            value = {key: value.get(key) for key in ("title", "context")}
+            fields = value | (value["file"] if isinstance(value.get("file"), dict) else {})
+            value = {key: fields.get(key) for key in ("title", "context", "filename")}
         for key, child in value.items():
             if key not in _UNREAD and key not in _MEDIA_TYPES:
                 yield from self._lines(child, str(key))

@@ -56,7 +56,7 @@ STATE_ITEMS: dict[str, Role] = {
 }
 _WITHIN_REPLIES = ("compaction", "mcp_list_tools")
 _SPEAKERS: dict[str, Role] = {"user": "user", "system": "system", "developer": "system"}
-_ENVELOPE = ("type", "id", "call_id", "status", "execution", "caller", "agent")
+_ENVELOPE = ("type", "id", "call_id", "status", "execution", "caller", "agent", "environment")
 
 
 class OpenAIResponses(Format):
@@ -186,6 +186,7 @@ def _agent_message(message: Json) -> Item:
     """Another agent's task or report, whose sealed parts we could never give back."""
     parts = Parts("user").read(message.get("content"))
     parts.maskable = False
+    parts.quote({key: message.get(key) for key in ("author", "recipient")})
     return parts.item(source="agent")
 
 
@@ -205,8 +206,9 @@ def _call(message: Json, kind: str) -> Item:
     if kind in ("function_call", "custom_tool_call"):
         name, arguments = text_field(message, "name"), text_field(message, fields[0])
     else:
-        given = next((message[field] for field in fields if message.get(field)), None)
-        name, arguments = kind, json_text(given or _contents(message))
+        given = {key: value for key, value in message.items() if value and key not in _ENVELOPE}
+        is_bare = len(given) == 1 and given.keys() <= set(fields)
+        name, arguments = kind, json_text(given.popitem()[1] if is_bare else given)
     return Item(
         "assistant",
         "",
@@ -276,7 +278,3 @@ def read_hosted(parts: Parts, message: Json, kind: str) -> None:
         url = f"data:image/{message.get('output_format') or 'png'};base64,{image}"
         message = message | {"result": {"type": "input_image", "image_url": url, "detail": "auto"}}
     (parts.keep if kind.startswith("tool_search") else parts.quote)({"item": kind, **message})
-
-
-def _contents(message: Json) -> Json:
-    return {key: value for key, value in message.items() if key not in _ENVELOPE}

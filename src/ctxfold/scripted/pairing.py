@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from ctxfold.scripted.exchange import Turn
@@ -11,19 +12,25 @@ def pairing_error(turns: Sequence[Turn], *, splits_replies: bool = False) -> str
     """Say what is wrong, if anything. With `splits_replies`, calls may span assistant turns."""
     waiting: list[str | None] = []
     running: set[str | None] = set()
+    by_place: dict[str | None, str | None] = {}
+    """Gemini's responses may leave the id out, and are then named as in "read#0"."""
     previous_role, has_unseen_calls = "", False
     for position, turn in enumerate(turns):
         has_unseen_calls |= turn.role == "reference"
         for result in turn.results:
-            if result.id in waiting:
-                waiting.remove(result.id)
+            answered = result.id if result.id in waiting else by_place.get(result.id)
+            if answered in waiting:
+                waiting.remove(answered)
             elif result.id not in running and not has_unseen_calls:
                 return f"messages.{position}: the result {result.id} answers no open tool call"
             (running.add if result.more_may_follow else running.discard)(result.id)
         same_reply = splits_replies and turn.role == previous_role == "assistant"
         if waiting and turn.role not in ("tool", "reference") and not same_reply:
             return f"messages.{position}: the tool calls {waiting} have no result"
+        counts = Counter[str]()
         for call in turn.calls:
+            by_place[f"{call.name}#{counts[call.name]}"] = call.id
+            counts[call.name] += 1
             if call.id in waiting:
                 return f"messages.{position}: the tool call id {call.id} is repeated"
             (running.add if call.is_async else waiting.append)(call.id)

@@ -105,7 +105,9 @@ class Responses(Protocol):
             wanted = after_id.partition(AFTER)[2]
             if wanted and wanted != item.get("id"):
                 return f"Item '{after_id}' was provided without its required 'reasoning' item."
-            if item.get("type") == "reasoning" and not (after and after.turn.role == "assistant"):
+            if item.get("type") == "reasoning" and not (
+                after and after.turn.role in ("assistant", "reference")
+            ):
                 return (
                     f"Item '{item.get('id')}' of type 'reasoning' was provided without its "
                     "required following item."
