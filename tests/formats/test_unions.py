@@ -63,7 +63,7 @@ def test_every_member_has_a_shape(format):
 @pytest.mark.parametrize(("format", "name"), SHAPES)
 def test_a_shape_goes_through_a_fold(format, name):
     fate, messages = SHAPES[format, name]
-    run, untouched = JudgedRun(format, profile={"binds_reasoning": True}), deepcopy(messages)
+    run, untouched = JudgedRun(format, profile={"binds_reasoning": format != "responses"}), deepcopy(messages)
     run.work(2)
 
     assert run.send(*messages) == run.history
@@ -109,6 +109,7 @@ UNREAD = {
     "assistant": "name arguments",  # of `function_call`, which `tool_calls` overrides
     "computer_call_output": "code message",  # copied from the call
     "fallback": "model trigger",
+    "message": "token",  # of log probabilities
     "image_generation_call": "result type",
     "shell_call": "name description path",  # of the environment's skills
     "tool_result": "source title cited_text document_title",  # citations, which only replies have

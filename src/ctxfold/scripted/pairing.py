@@ -13,7 +13,7 @@ def pairing_error(turns: Sequence[Turn], *, splits_replies: bool = False) -> str
     waiting: list[str | None] = []
     running: set[str | None] = set()
     by_place: dict[str | None, str | None] = {}
-    """Gemini's responses may leave the id out, and are then named as in "read#0"."""
+    """Gemini's responses may leave the id out, and are then named as in "read#1"."""
     previous_role, has_unseen_calls = "", False
     for position, turn in enumerate(turns):
         has_unseen_calls |= turn.role == "reference"
@@ -29,8 +29,8 @@ def pairing_error(turns: Sequence[Turn], *, splits_replies: bool = False) -> str
             return f"messages.{position}: the tool calls {waiting} have no result"
         counts = Counter[str]()
         for call in turn.calls:
-            by_place[f"{call.name}#{counts[call.name]}"] = call.id
             counts[call.name] += 1
+            by_place[f"{call.name}#{counts[call.name]}"] = call.id
             if call.id in waiting:
                 return f"messages.{position}: the tool call id {call.id} is repeated"
             (running.add if call.is_async else waiting.append)(call.id)
