@@ -30,9 +30,9 @@ class Chat(Protocol):
         if message["role"] in ("tool", "function"):
             call_id = message["tool_call_id" if message["role"] == "tool" else "name"]
             return Turn("tool", results=[ToolResult(call_id, text)])
-        calls = list(map(_call, message.get("tool_calls") or []))
+        calls = list(map(_read_call, message.get("tool_calls") or []))
         if function := message.get("function_call"):  # the API's first form of a call
-            calls.append(_call({"id": function["name"], "function": function}))
+            calls.append(_read_call({"id": function["name"], "function": function}))
         return Turn(role_of(message), text, message.get("reasoning_content") or "", calls)
 
     def signed_thinking(self, message: Json) -> list[tuple[str, str | None]]:
@@ -136,7 +136,7 @@ def _usage(request: Request, reply: Reply) -> Json:
     return usage
 
 
-def _call(call: Json) -> ToolCall:
+def _read_call(call: Json) -> ToolCall:
     made = call.get("function") or call["custom"]
     given = made["arguments"] if call.get("function") else made["input"]
     return ToolCall(made["name"], parse_arguments(given), call["id"])
