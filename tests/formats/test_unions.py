@@ -63,7 +63,8 @@ def test_every_member_has_a_shape(format):
 @pytest.mark.parametrize(("format", "name"), SHAPES)
 def test_a_shape_goes_through_a_fold(format, name):
     fate, messages = SHAPES[format, name]
-    run, untouched = JudgedRun(format, profile={"binds_reasoning": format != "responses"}), deepcopy(messages)
+    run = JudgedRun(format, profile={"binds_reasoning": format != "responses"})
+    untouched = deepcopy(messages)
     run.work(2)
 
     assert run.send(*messages) == run.history
