@@ -6,6 +6,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
 
@@ -21,7 +22,7 @@ from ctxfold.core.configuration import choice, read_settings, with_mode, with_pr
 from ctxfold.core.draft import Change, Draft
 from ctxfold.core.errors import invalid
 from ctxfold.core.items import Call, Json
-from ctxfold.core.profile import Profile
+from ctxfold.core.profile import CacheRules, Profile
 from ctxfold.core.settings import STRATEGIES, Strategy
 from ctxfold.core.surface import Surface
 from ctxfold.core.tokens import estimate
@@ -313,6 +314,11 @@ class Context:
         if model is None and named and not self._is_profile_given:
             given = self._conversation.given_profile
             model = providers.look_up(_text("model", named)) or given or providers.cautious(named)
+        elif model is None and named and not (given := self.profile).provider:
+            # A hand-made profile says nothing of cache marks, and Claude needs them.
+            known = providers.look_up(_text("model", named))
+            if known and known.cache.marks == "needed" and given.cache == CacheRules():
+                model = replace(given, cache=known.cache, cache_seconds=known.cache_seconds)
         return self._prompt(history, tools or (), system, max_output, model, body=body)
 
     def _prompt(

@@ -19,6 +19,7 @@ from ctxfold.core.settings import Settings
 from ctxfold.core.surface import Surface
 from ctxfold.core.tokens import estimate
 from ctxfold.policies.duplicates import duplicates
+from ctxfold.policies.economics import is_in_dearer_tier
 from ctxfold.policies.fold import FoldPolicy
 from ctxfold.policies.fold_text import has_excerpts
 from ctxfold.policies.purge import failed_steps
@@ -28,6 +29,8 @@ _FOLD_EVERY = 6
 _SWEEP_EVERY = 8
 """A sweep reads the whole surface, so it is considered only every so many steps."""
 _SWEEP_PRESSURE = 0.8
+_LONG_HISTORY = 50_000
+"""Tokens. A first request of this size is worth a look before the provider caches all of it."""
 _NOTES_SEARCHED = 40
 
 
@@ -42,7 +45,9 @@ class Scheduler:
     def run(self, draft: Draft, conditions: Conditions) -> None:
         """Make the edits that pay now. Usually there are none."""
         surface = draft.surface
-        if self._folds and (conditions.cache_expired or surface.steps % _FOLD_EVERY == 0):
+        is_resumed = not conditions.spent and surface.tokens > _LONG_HISTORY
+        is_urgent = is_resumed or conditions.cache_expired or is_in_dearer_tier(surface, conditions)
+        if self._folds and (is_urgent or surface.steps % _FOLD_EVERY == 0):
             self._folds.fold_if_it_pays(draft, conditions, self._old_end(surface))
         pressed = surface.tokens > _SWEEP_PRESSURE * conditions.room
         if conditions.cache_expired or (pressed and not self._folds):
