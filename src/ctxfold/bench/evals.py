@@ -83,7 +83,7 @@ def grade_of(scores: Mapping[str, Score], design: Design, target: str | Sequence
     if (name := design.score or next(iter(values), "")) not in checks:
         usable = ", ".join(checks) or "none"
         raise invalid(f"the task gave no score {name} from 0 to 1; --score may name: {usable}")
-    wanted = target if isinstance(target, str) else " or ".join(target)
+    wanted = target if isinstance(target, str) else "; ".join(target)
     return Grade.of_checks(checks[name], checks, wanted or f"full marks on {name}")
 
 

@@ -52,6 +52,8 @@ class LangChainRival(Rival):
         raise NotImplementedError
 
     async def view(self, history: History, tools: Sequence[ToolInfo], force: bool) -> History:
+        if not self._originals.keys() <= {m.id for m in history}:  # The agent has started over.
+            self.state, self._originals = [], {}
         new = [m for m in history if m.role != "system" and m.id not in self._originals]
         self._originals |= {message.id: message for message in new}
         self.state += convert_to_messages(view(m) | {"id": m.id} for m in new)

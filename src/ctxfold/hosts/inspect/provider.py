@@ -47,7 +47,7 @@ class ChatHandler(Protocol):
 
 
 class SampleChats:
-    """The conversations of one sample, told apart by their messages before the first reply."""
+    """The conversations of one sample, told apart by what the user says before any reply."""
 
     def __init__(self, model: Model, open_chat: Callable[[], ChatHandler]) -> None:
         self._model = model
@@ -61,7 +61,8 @@ class SampleChats:
         tool_choice: ToolChoice | None,
         config: GenerateConfig,
     ) -> ModelOutput:
-        opening = tuple(m.text for m in takewhile(lambda m: m.role != "assistant", input))
+        first = takewhile(lambda message: message.role != "assistant", input)
+        opening = tuple(message.text for message in first if message.role == "user")
         # Graders and simulated users call the same model without tools, and are left alone.
         if not tools and opening not in self._idle:
             return await self._model.generate(input, tools, tool_choice=tool_choice, config=config)
