@@ -19,8 +19,7 @@ def open_arm(arm: str, meter: MeteredModel) -> Rival | ManagedChat:
     if kind == "off":
         return Rival(meter)
     if kind in STRATEGIES:
-        config = design.context_config(arm)
-        return ManagedChat(meter, model=design.profile, strategy=kind, config=config)
+        return ManagedChat(meter, design.profile, kind, design.context_config(arm))
     if kind.startswith("langchain"):
         from ctxfold.bench.arms import langchain
 

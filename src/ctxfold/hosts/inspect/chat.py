@@ -6,7 +6,7 @@ here, so the agent never sees those exchanges, and they are put back into each l
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 from uuid import uuid4
@@ -26,7 +26,7 @@ from inspect_ai.tool import ToolCall, ToolChoice, ToolInfo
 from ctxfold.context import Context, Request, SummaryRequest
 from ctxfold.core.draft import Change
 from ctxfold.core.errors import ContextError, invalid
-from ctxfold.core.items import Json
+from ctxfold.core.profile import Profile
 from ctxfold.engine.effects import Summary
 from ctxfold.hosts.inspect.messages import FORMAT, natives, reported_usage, view
 from ctxfold.store import Location
@@ -40,16 +40,27 @@ _ReplyKey = tuple[int, str]
 
 
 class ManagedChat:
-    def __init__(self, model: Model, store: Location = ":memory:", /, **options: Any) -> None:
-        """`options` are those of `Context`."""
+    def __init__(
+        self,
+        model: Model,
+        profile: Profile,
+        strategy: Any = "auto",
+        settings: Mapping[str, Any] | None = None,
+        store: Location = ":memory:",
+    ) -> None:
         self._model = model
+        # Inspect's providers mark the system prompt and the end of each request for the cache.
+        # They stop doing so if they are given any mark, and cannot put ours on a tool result.
+        self._marks = [profile.cache_seconds] if profile.cache.marks == "needed" else []
         self.context = Context(
             store,
             session=f"inspect-{uuid4().hex}",
+            model=profile,
             format=FORMAT,
+            strategy=strategy,
             summarize=self._summarize,
+            config={**(settings or {}), "cache": {"marks": False}},
             on_event=_log,
-            **options,
         )
         self._own_tools = [ToolInfo.model_validate(tool) for tool in self.context.tools]
         self._unseen: dict[_ReplyKey, list[ChatMessage]] = {}
@@ -88,7 +99,7 @@ class ManagedChat:
         """Summarise, reset or fold now, as the strategy would when the window is full."""
         self._begin(input, tools, None)
         self.context.new_window()
-        await self._prepare()
+        (await self._prepare()).discard()
 
     def _begin(
         self, input: list[ChatMessage], tools: Sequence[ToolInfo], config: GenerateConfig | None
@@ -110,9 +121,10 @@ class ManagedChat:
     async def _prepare(self) -> Request:
         config = self._model.config.merge(self._config)
         return await self.context.aprepare(
-            self._views(),
+            [view(message) for message in self._history],
             tools=[tool.model_dump(exclude_none=True) for tool in self._tools],
             max_output=config.max_tokens,
+            other_marks=self._marks,
         )
 
     async def _ask(self, tool_choice: ToolChoice | None) -> ModelOutput:
@@ -155,9 +167,6 @@ class ManagedChat:
             config=self._config.merge(GenerateConfig(max_tokens=min(limit, request.max_output))),
         )
         return Summary(output.completion, reported_usage(output), output.stop_reason)
-
-    def _views(self) -> list[Json]:
-        return [view(message) for message in self._history]
 
 
 def _log(change: Change) -> None:

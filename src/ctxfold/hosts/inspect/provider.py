@@ -162,9 +162,8 @@ class ManagedAPI(FrontAPI):
             profile = replace(profile, window=window) if profile else Profile(window=window)
         if profile is None:
             raise invalid(f"The window of {model_name} is not known. Give -M window=TOKENS.")
-        options = {"model": profile, "strategy": strategy, "config": settings}
-        ManagedChat(model, **options).context.close()  # Bad options fail before the first sample.
-        self._open_chat = partial(ManagedChat, model, store, **options)
+        self._open_chat = partial(ManagedChat, model, profile, strategy, settings, store)
+        self._open_chat().context.close()  # Bad arguments fail before the first sample.
         self._samples: WeakKeyDictionary[Transcript, SampleChats] = WeakKeyDictionary()
 
     def chats(self) -> SampleChats:
