@@ -12,6 +12,7 @@ import pytest
 from anthropic.types.beta import BetaContentBlockParam
 from google.genai.types import Part
 from support import sdk_types
+from support.contexts import Summariser
 from support.judged import JudgedRun, as_json, within
 from support.sdk_types import CONVERSE, MESSAGE_TYPES, examples, records, tags, tags_within
 from support.shapes import SHAPES
@@ -80,26 +81,41 @@ def test_a_shape_goes_through_a_fold(format, name):
     assert_nothing_is_lost(run, messages)
 
 
-@pytest.mark.parametrize("format", UNIONS)
-@pytest.mark.parametrize("seed", range(2))
-def test_all_shapes_in_one_run_through_a_small_window(format, seed):
-    shapes, chance = shapes_of(format), random.Random(seed)
-    run = JudgedRun(format, window=9_000, types=False)
+def run_all_shapes(format, strategy, seed, window=9_000):
+    """Send the shapes in any order, stopping wherever the provider would accept the history."""
+    shapes, chance, summarise = shapes_of(format), random.Random(seed), Summariser()
+    run = JudgedRun(format, window, types=False, strategy=strategy, summarize=summarise)
     for number, messages in enumerate(chance.sample(shapes, len(shapes))):
         renamed = deepcopy(messages)
         for part in {id(part): part for part in within(renamed)}.values():
             for key in part.keys() & ID_FIELDS:
                 part[key] += f"_{number}"
-        run.send(*renamed)
+        for end, message in enumerate(renamed, 1):
+            run.history.append(message)
+            if not run.refusal([run.history[0], *renamed[:end]]):
+                # No model could cite a search result, or add to a call, that it no longer sees.
+                if chance.random() < 0.2 and messages not in NEED_THEIR_START:
+                    run.context.new_window()
+                run.send()
+                assert not run.request.repairs
         run.work(chance.randint(1, 3), lines=chance.choice([5, 60, 200]))
-        assert run.request.tokens <= 9_000
-        assert not run.request.repairs
+        assert run.request.tokens <= window or strategy == "dcp"
+    for request in summarise.requests:
+        run.judge(request.messages)
+    return run
+
+
+@pytest.mark.parametrize("strategy", ["auto", "summary", "reset"])
+@pytest.mark.parametrize("format", UNIONS)
+def test_all_shapes_in_one_run_through_a_small_window(format, strategy):
+    run = run_all_shapes(format, strategy, seed=1)
 
     sdk_types.assert_of_sdk_types(format, run.request.messages)
     assert len(as_json(run.request.messages)) < len(as_json(run.history))
     assert_nothing_is_lost(run, run.history)
 
 
+NEED_THEIR_START = [SHAPES["anthropic", "citation"][1], SHAPES["responses", "second output"][1]]
 ID_FIELDS = {"id", "call_id", "caller_id", "tool_id", "tool_use_id", "tool_call_id", "toolUseId"}
 ID_FIELDS.add("approval_request_id")
 NOT_TEXT = re.compile(

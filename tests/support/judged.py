@@ -37,14 +37,17 @@ class JudgedRun:
         self.judge(self.request.messages)
         return self.request.messages
 
-    def judge(self, messages):
+    def refusal(self, messages):
         format = self.dialect.name
         field = {"responses": "input", "gemini": "contents"}.get(format, "messages")
         body = {"model": "test", field: json.loads(as_json(messages))}
         sent = self._provider.send(format, body | {"toolConfig": {"tools": [{"systemTool": {}}]}})
-        assert sent.status == 200, sent.outcome.message
+        return None if sent.status == 200 else sent.outcome.message
+
+    def judge(self, messages):
+        assert not (refusal := self.refusal(messages)), refusal
         if self._types:
-            assert_of_sdk_types(format, messages)
+            assert_of_sdk_types(self.dialect.name, messages)
 
     def step(self, lines=40):
         n = next(self._numbers)

@@ -14,6 +14,7 @@ from ctxfold.context.values import clone
 from ctxfold.core.items import Item, Json, Unit
 from ctxfold.core.profile import Profile
 from ctxfold.core.quoting import MARK, describe_call, heading, quote
+from ctxfold.core.spans import self_contained
 from ctxfold.core.surface import Surface
 from ctxfold.formats.marks import with_mark_of
 from ctxfold.formats.order import Ordered, Piece, order
@@ -91,6 +92,7 @@ class Renderer:
         pieces: list[Piece] = [self._format.note(then)] if then else []
         if not units:
             return Rendering(pieces, [None] * len(pieces))
+        units = self_contained(self._surface, units)
         self._repairs, self._is_intact = [], not any(map(is_not, units, self._surface.units))
         pieces[:0] = [piece for group in _groups(units) for piece in self._group(group)]
         return Rendering(*self._natives(self._ordered(pieces).pieces, history))

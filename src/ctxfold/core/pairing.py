@@ -84,7 +84,8 @@ class Joiner:
         before = (self._added or self._units[-1].items)[-1]
         if before.role != "assistant":
             return False
-        if item.calls and item.calls == before.calls and item.text == before.text:
+        has_ids = any(call.id != call.name for call in item.calls)  # else equal calls may be meant
+        if has_ids and item.calls == before.calls and item.text == before.text:
             item.dropped, item.repair = True, "repeats the message before it and was left out"
         return item.dropped or item.continues
 

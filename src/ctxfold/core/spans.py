@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import takewhile
 
@@ -52,6 +52,26 @@ def why_tied(surface: Surface, start: int, end: int) -> str:
             return f"{unit.ref} must stay, because the provider still needs it"
         return f"{unit.ref} can only leave with all of {span_ref(tie.first, tie.last)}"
     return ""
+
+
+def self_contained(surface: Surface, units: Sequence[Unit]) -> Sequence[Unit]:
+    """Return those of some visible units that make a valid request with a note after them."""
+    if not (surface.ties and units):
+        return units
+    kept, lost_sources, end = {unit.number for unit in units}, set[str](), units[-1].last
+    for unit in surface.units:
+        ties = [tie for item in unit.items for tie in surface.ties.of(item.number)]
+        if any(item.opens for item in unit.items) and any(
+            tie.last > end or (tie.last == end and tie.is_open and surface.ties.is_busy)
+            for tie in ties
+        ):  # the note would stand inside the provider's unfinished work
+            return [other for other in units if other.number in kept and other.number < unit.number]
+        has_starts = all(surface.units[surface.holder(tie.first)].number in kept for tie in ties)
+        if not has_starts or any(lost_sources.intersection(item.cites) for item in unit.items):
+            kept.discard(unit.number)
+        if unit.number not in kept:
+            lost_sources.update(source for item in unit.items for source in item.sources)
+    return [unit for unit in units if unit.number in kept]
 
 
 def last_opening(surface: Surface, conditions: Conditions, start: int, end: int) -> int:

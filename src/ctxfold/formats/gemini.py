@@ -125,7 +125,8 @@ class GeminiContents(BlockFormat):
                 arguments = json_text(call.get("args") or {})
                 calls.append(Call(str(call.get("id") or name), name, arguments))
             self._read_block(parts, block, f"parts[{index}]")
-        return parts.item(calls=tuple(calls))
+        # The SDK's chat keeps each chunk of a stream as a message of its own.
+        return parts.item(calls=tuple(calls), continues=True)
 
     def _read_block(self, parts: Parts, block: Json, where: str) -> None:
         for key, value in block.items():

@@ -250,7 +250,7 @@ def text_field(holder: Json, key: str, where: str = "") -> str:
 
 
 def _is_replaceable(part: Json) -> bool:
-    kind = part.get("type") or "text"
+    kind = str(part.get("type") or "text")
     return kind in TEXT_PARTS or kind in MEDIA_PARTS or kind in QUOTED_PARTS
 
 

@@ -14,6 +14,7 @@ from ctxfold.formats.parts import (
     json_text,
     program_of,
     read_item,
+    require_object,
     rewritten,
     text_field,
 )
@@ -224,7 +225,7 @@ def _output(message: Json, kind: str) -> Item:
         parts.keep(message.get("tools"))
     elif kind == "computer_call_output":
         parts.maskable = False
-        image = {key: value for key, value in dict(output or {}).items() if value}
+        image = {key: value for key, value in require_object(output, "output").items() if value}
         parts.quote(image | {"type": "input_image", "detail": "auto"})
     elif kind == "shell_call_output" and isinstance(output, list):
         parts.texts += map(_shell_text, output)
