@@ -14,11 +14,6 @@ def work_on_the_router(run):
         run.step("Edited.", tool="edit", path="src/router.py", before=old, after=f"{old}\n    pass")
 
 
-def expire(run):
-    run.now += 86_400
-    return run.request()
-
-
 def folds(run):
     return sum(any(change.cause == "cost" for change in each.changes) for each in run.requests)
 
@@ -72,7 +67,7 @@ def test_an_expired_cache_is_folded_at_once():
     run.browse(15)
     before = run.request()
 
-    after = expire(run)
+    after = run.expire()
 
     assert {change.cause for change in after.changes} == {"expired"}
     assert after.tokens < before.tokens * 0.6
@@ -83,14 +78,14 @@ def test_a_fold_that_would_free_little_is_not_made_even_when_free():
     for number in range(12):
         run.step(source(number, 3), path=f"src/part_{number}.py")
 
-    assert not expire(run).changes
+    assert not run.expire().changes
 
 
 def test_a_note_quotes_the_prose_and_lists_each_call_with_its_ref():
     run = Run()
     work_on_the_router(run)
     run.browse(12)
-    expire(run)
+    run.expire()
 
     lines = run.notes()[0].split("\n")
 
@@ -106,7 +101,7 @@ def test_the_file_being_edited_is_kept_with_its_indentation_and_files_read_in_pa
     work_on_the_router(run)
     for number in range(6):
         run.step("1 passed", tool="shell", command=f"check src/router.py --shard {number}")
-    expire(run)
+    run.expire()
 
     kept = run.notes()[-1]
 
@@ -121,7 +116,7 @@ def test_caution_keeps_more():
         run.browse(30)
         work_on_the_router(run)
         run.browse(6)
-        return expire(run).tokens
+        return run.expire().tokens
 
     assert tokens(0.05) < tokens(1) < tokens(20)
 
@@ -133,7 +128,7 @@ def test_kept_output_cannot_close_its_fence():
     run.step("\n".join(hostile), path="src/router.py")
     for number in range(6):
         run.step("ok", tool="shell", command=f"check src/router.py --shard {number}")
-    expire(run)
+    run.expire()
 
     _, quoted, rest = run.notes()[-1].split("\n````")
 
@@ -157,7 +152,7 @@ def test_the_user_speaks_between_the_notes():
     run.history.append({"role": "user", "content": "Leave the schema alone."})
     run.browse(12)
 
-    contents = [message["content"] for message in expire(run).messages]
+    contents = [message["content"] for message in run.expire().messages]
 
     at = contents.index("Leave the schema alone.")
     assert all(contents[at + side].startswith("[ctxfold, not the user") for side in (-1, 1))

@@ -137,3 +137,85 @@ def test_many_equal_lines_do_not_make_matching_quadratic():
     second = "\n".join(f"{row}:retry the request" for row in range(20_000, 50_000, 2))
 
     assert shown_after(first, second) == second
+
+
+def after(*results, command="make check"):
+    run = Run()
+    for result in results:
+        run.step(result, tool="bash", command=command)
+    return run.newest_result()
+
+
+PASSED, FAILED = f"{source(1)}\n9 passed", f"{source(1)}\n2 failed"
+
+
+@pytest.mark.parametrize(
+    "results",
+    [
+        [FAILED, FAILED],
+        [PASSED, FAILED, PASSED],
+        [f"{source(1)}\nqueued", f"{source(1)}\nshipped"],
+        [source(1, 5)] * 2,
+    ],
+    ids=["a failure", "passing again", "another ending", "short"],
+)
+def test_news_is_sent_whole(results):
+    assert after(*results) == results[-1]
+
+
+def test_a_pointer_begins_at_a_line_that_stands_only_once_in_its_source():
+    halves = [["kind: Deployment", "spec: standard", *source_lines(half, 12)] for half in "ab"]
+
+    shown = shown_after("\n".join([*halves[0], *halves[1], "end"]), "\n".join([*halves[1], "end"]))
+
+    assert shown.split("\n")[:3] == halves[1][:3]
+    assert POINTER.fullmatch(shown.split("\n")[3])
+
+
+def test_a_pointer_says_which_of_several_calls_it_means():
+    run = Run()
+    run.step(source(1), path="a/main.py")
+    call = {**run.history[1]["tool_calls"][0], "id": "other"}
+    run.history[1]["tool_calls"].append(call)
+    run.history.append({"role": "tool", "tool_call_id": "other", "content": source(2)})
+    run.step(source(2), path="b/main.py")
+
+    assert "read main.py, 1 step back, call 2 of 2" in run.newest_result()
+
+
+def test_different_results_give_different_requests():
+    rng, base = random.Random(1), [*LINES[:12], "", *LINES[:3], *LINES[12:24], "the end"]
+    changes = [
+        lambda line: line + " ",
+        lambda line: line + "\r",
+        lambda line: " " + line,
+        lambda line: line.replace("\t", "|", 1),
+        lambda line: line.lstrip(),
+        lambda line: line.replace("    ", "\t", 1),
+    ]
+    results = set()
+    for _ in range(150):
+        start = rng.choice([0, 1, 13])
+        lines = rng.choice([numbered, "\n".join])(base[start:]).split("\n")
+        at = rng.randrange(len(lines) - 1)
+        lines[at] = rng.choice(changes)(lines[at])
+        results.add("\n".join(lines))
+
+    shown = [shown_after("\n".join(base), result) for result in results]
+
+    assert len(set(shown)) == len(results)
+    assert sum(bool(POINTER.search(text)) for text in shown) > 100
+
+
+def test_a_tools_own_word_that_a_file_is_unchanged_gets_the_ref_of_the_folded_read():
+    stub = "File unchanged since last read. Refer to the earlier result."
+    run = Run()
+    ref = run.step(source(1), path="src/router.py")
+    run.step(stub, path="src/router.py")
+    assert run.newest_result() == stub
+    run.browse(12)
+    run.expire()
+
+    run.step(stub, path="src/router.py")
+
+    assert run.newest_result().endswith(f"recall {ref}]")

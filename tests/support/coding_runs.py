@@ -72,6 +72,15 @@ class Run:
     def causes(self):
         return [change.cause for request in self.requests for change in request.changes]
 
-    def notes(self):
-        contents = (message["content"] or "" for message in self.request().messages)
+    def expire(self):
+        """Return the request after a pause that no cache outlasts."""
+        self.now += 86_400
+        return self.request()
+
+    def arguments_of(self, message):
+        calls = (json.loads(call["function"]["arguments"]) for call in message["tool_calls"])
+        return "\n".join(str(value) for arguments in calls for value in arguments.values())
+
+    def notes(self, request=None):
+        contents = (message["content"] or "" for message in (request or self.request()).messages)
         return [text for text in contents if text.startswith("[ctxfold, not the user")]

@@ -34,7 +34,7 @@ _SHORT_RESULT = 280
 _SHORT_OLD_READ = 100
 _ENDING = 200
 _ENDING_OF_FAILURE = 360
-_OLD_ENDING = 100
+_OUTDATED_ENDING = 80
 _ARGUMENT = 240
 _OLD_READ_ARGUMENT = 80
 _TEXT_ARGUMENT = 70
@@ -75,6 +75,8 @@ class Entries:
         main, rest = self._arguments(call, longest)
         label = f"[{result.ref} {tool_name(call)}]"
         outcome = self._outcome(result, call, is_old)
+        if replacing := self._revisions.replacing(result):
+            outcome += f" (its text was later changed by {replacing.ref})"
         is_command = " " in read_arguments(call).command
         if "\n" not in main and (CUT in main or (len(main) <= _ON_ONE_LINE and not is_command)):
             return " ".join(filter(None, [label, main, rest, outcome]))
@@ -122,15 +124,16 @@ class Entries:
         """Keep a command whole if it is short, or else its first lines and its last."""
         lines = [line for line in text.strip().split("\n") if line.strip()]
         if len(text) <= longest or len(lines) <= 2:
-            return _both_ends(self._abbreviated("\n".join(lines)[: 40 * longest]), longest)
+            return _both_ends(self._abbreviated("\n".join(lines)), longest)
         top = [_both_ends(self._abbreviated(lines[0]), longest)]
         # A here-document's body is a file's text, which the excerpts keep if it is worth it.
         for line in lines[1:-1] if not re.search(r"<<.*>|>.*<<", lines[0][:400]) else ():
-            if sum(map(len, top)) + len(line) > longest * 2 // 3:
+            if len(top) > 1 and sum(map(len, top[1:])) + len(line) > longest // 2:
                 break
-            top.append(line)
-        gap = f"{CUT} ({_count(len(lines) - len(top) - 1, 'more line')})"
-        return "\n".join([*top, gap, _both_ends(lines[-1], longest // 2)])
+            top.append(_both_ends(line, longest // 2))
+        left_out = len(lines) - len(top) - 1
+        top += [f"{CUT} ({_count(left_out, 'more line')})"] if left_out else []
+        return "\n".join([*top, _both_ends(lines[-1], longest // 2)])
 
     def _patch(self, patch: str) -> Iterator[str]:
         headers = [match[0] for match in PATCHED_FILE.finditer(patch)]
@@ -179,13 +182,13 @@ class Entries:
         whole = _SHORT_OLD_READ if only_reads and is_old and not failed else _SHORT_RESULT
         quotes: list[Quote] = []
         if not trouble and (earlier := self._earlier_alike(result, call, text, whole)):
-            words.append(f"like {earlier}")
+            words = [*(words or ["ok"] * outcome.reports_success), f"like {earlier}"]
         elif size <= whole:
             quotes = outcome.whole()
         elif trouble:
             quotes = outcome.ending(_ENDING if is_old and is_outdated else _ENDING_OF_FAILURE)
         elif not only_reads:
-            quotes = outcome.ending(_OLD_ENDING if is_old or is_outdated else _ENDING)
+            quotes = outcome.ending(_OUTDATED_ENDING if is_outdated else _ENDING)
         elif not is_old:
             rows = outcome.lines[-1][0] - outcome.lines[0][0] + 1
             words.append(_count(rows, "line") if rows > 1 else _count(size, "character"))
@@ -228,7 +231,7 @@ def _first_new_line(text: str, call: Call) -> str:
 def _both_ends(text: str, longest: int) -> str:
     if len(text) <= longest:
         return text
-    return f"{text[: longest * 2 // 3]}{CUT}{text[-(longest // 3) :]}"
+    return f"{text[: longest * 2 // 3]} {CUT} {text[-(longest // 3) :]}"
 
 
 def _within(arguments: list[str], longest: int) -> str:

@@ -44,6 +44,7 @@ _TROUBLE = re.compile(
     r"|[a-z](?:Error|Exception):|^\s*[\w./-]+\.\w+:\d+:(?:\d+:)? \S|^E  |[✗✘❌]|错误|失败",
     re.MULTILINE,
 )
+_SUCCESS = re.compile(r"(?<!not )\bsuccessfully\b|^Success\b")
 _VERDICT = re.compile(
     r"""(?i)(?<![\w-])["']?(?:status|state|success|ok|result|outcome|error|message|reason|exit_code)["']?"""
     r""" ?[:=] ?(?:"[^"\n]{0,120}"|[\w.-]{1,40})"""
@@ -74,6 +75,10 @@ class Outcome(NamedTuple):
     def has_trouble(self) -> bool:
         return bool(_TROUBLE.search(self.text))
 
+    @property
+    def reports_success(self) -> bool:
+        return bool(_SUCCESS.search(self.text))
+
     def whole(self) -> list[Quote]:
         return _joined({row: Quote(line) for row, line in self.lines}, ())
 
@@ -89,7 +94,7 @@ class Outcome(NamedTuple):
             if line not in said and (len(quote.text) <= characters or not chosen):
                 chosen[row], characters = quote, characters - len(quote.text) - 4
                 said.add(line)
-            elif line not in said:
+            elif characters < _LONGEST_LINE // 4:
                 break
         return _joined(chosen, [row for row, _ in lines])
 
@@ -198,7 +203,7 @@ def _by_importance(lines: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     trouble = [each for each in worded if _TROUBLE.search(each[1][: 4 * _LONGEST_LINE])]
     verdicts = [each for each in worded if _VERDICT.search(each[1][: 4 * _LONGEST_LINE])]
     yield from [*trouble[:1], *worded[-1:], *trouble[-1:], *verdicts[-1:], *trouble[1:4]]
-    yield from [*verdicts[:2], *worded[:1], *worded[-2:-1], *worded[1:2], *worded[:-8:-1]]
+    yield from [*worded[:1], *verdicts[:2], *worded[-2:-1], *worded[1:2], *worded[:-8:-1]]
 
 
 def _clipped(line: str, characters: int) -> Quote:

@@ -48,6 +48,8 @@ class Revision(NamedTuple):
     """Removed text that may have been only a part of a line."""
     content: frozenset[str] | None = None
     """All the lines of the file, if it wrote the whole."""
+    added: frozenset[str] = frozenset()
+    """The new lines of an edit, but for short ones that may stand anywhere."""
 
     def replaces(self, lines: Sequence[str], is_file: bool) -> Iterator[int]:
         """Yield the rows of the lines that it replaced. `is_file` says that they are a file's."""
@@ -94,6 +96,13 @@ class Revisions:
         }
         return [later[number] for number in sorted(later)]
 
+    def replacing(self, result: Item) -> Item | None:
+        """Return the first later call that took out a line which this edit put in."""
+        if not ((revision := self.by_result.get(result)) and revision.added):
+            return None
+        later = self.after(result)
+        return next((each.result for each in later if each.removed & revision.added), None)
+
     def replaced_rows(self, result: Item, text: str) -> set[int]:
         """Return the rows of a call's result, or of what it wrote, that later calls replaced."""
         if not result.answers:
@@ -139,7 +148,8 @@ def _revision(result: Item, call: Call) -> Revision | None:
         }
         least = 1 if all("\n" not in text for text in olds) and paths else _DISTINCTIVE
         fragments = (end for end in ends if len(end) >= least and not any(end in n for n in news))
-        return Revision(result, paths, old, old - new, tuple(sorted(fragments)))
+        added = frozenset(line for line in new - old if len(new) == 1 or len(line) >= _DISTINCTIVE)
+        return Revision(result, paths, old, old - new, tuple(sorted(fragments)), added=added)
     if patches := [text for _, text in arguments.long if is_patch(text)]:
         lines = [line for text in patches for line in text.split("\n")]
         minus, plus, kept = (_lines(x for x in lines if x.startswith(sign)) for sign in "-+ ")
