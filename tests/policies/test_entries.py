@@ -17,7 +17,8 @@ def entries(*steps, later=6):
     for tool, arguments, result in steps:
         run.step(result, tool=tool, **arguments)
     run.browse(6 + later)
-    run.expire()
+    run.request()
+    run.context.new_window()
     return "\n".join(run.notes())
 
 

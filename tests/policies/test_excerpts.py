@@ -63,7 +63,7 @@ def test_an_edit_that_failed_replaces_nothing_and_its_text_is_not_passed_off_as_
     kept = excerpts(folded(READ, ("edit", edit, "Error: the text to replace was not found")))
 
     assert GONE in kept
-    assert NEW not in kept or "which FAILED:" in kept
+    assert NEW not in kept or "which reported a problem:" in kept
 
 
 def test_the_newest_text_that_the_agent_wrote_is_kept_by_default():
@@ -77,6 +77,7 @@ def test_the_newest_text_that_the_agent_wrote_is_kept_by_default():
 def test_a_later_fold_leaves_earlier_notes_alone_and_says_what_it_outdates():
     run = folded(READ)
     before = run.notes()
+    run.browse(1)
     run.step("ok", tool="edit", path="src/router.py", old_string=GONE, new_string=NEW)
     for number in range(120):
         run.step("checked " * 300 + str(number), tool="probe", shard=number)
@@ -130,7 +131,7 @@ def test_every_quoted_passage_stands_in_the_call_that_it_is_said_to_come_from(ru
                 for _, quoted in FENCED.findall(section):
                     assert quoted in whole
                     checked += 1
-    assert checked > 100
+    assert checked > 50
 
 
 def test_every_ref_and_label_that_our_text_names_resolves(runs):

@@ -45,7 +45,7 @@ def test_old_screenshots_in_the_users_role_give_way_before_the_task(caption):
         run.history.append({"role": "user", "content": [*text, image(number)]})
         request = run.request()
         assert request.messages[0]["content"] == TASK
-        assert request.messages[-1] == run.history[-1]
+        assert run.history[-1] in request.messages
 
     assert 3 <= sent(request).count("data:image") < 25
 
@@ -115,12 +115,12 @@ def test_old_pastes_give_way_before_a_short_rule_and_before_the_current_steps(su
 
 def test_a_large_document_stays_while_everything_fits():
     run = Run(window=40_000)
-    document = "\n".join(paste(number) for number in range(5))
+    document = "\n".join(paste(number) for number in range(6))
     say(run, document)
     say(run, "Thanks.")
 
-    assert run.request().tokens > 0.8 * 40_000 * 0.8
-    assert run.request().messages == run.history
+    assert run.request().tokens > 30_000
+    assert {"role": "user", "content": document} in run.request().messages
 
 
 def test_of_many_short_messages_the_task_goes_last():

@@ -42,7 +42,7 @@ _ALL_ARGUMENTS = 640
 _ON_ONE_LINE = 48
 _WORTH_A_BACK_REFERENCE = 40
 _WORTH_ABBREVIATING = 14
-_OLD = 80
+_OLD = 60
 """Messages. From this age on, a call that only read is told more briefly."""
 _SAYS_HOW_TO_RUN = re.compile(r"timeout|yield_time|max_output|^login$|^tty$", re.IGNORECASE)
 _SAYS_WHY = frozenset({"description", "explanation", "justification", "prefix_rule"})

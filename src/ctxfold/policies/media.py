@@ -20,6 +20,7 @@ _BYTES_PER_TOKEN = 12
 """More than any text takes, even escaped."""
 _BYTES_PER_ITEM = 200
 _ESCAPING = 1.15
+_LEAST_ROOM = 2_000
 
 
 def old_user_images(surface: Surface, protection: Protection, end: int) -> dict[int, Item]:
@@ -70,7 +71,7 @@ def keep_within_limits(draft: Draft, conditions: Conditions) -> int:
             images, size = images - own_images, size - own_size
     if size < most_bytes < size + text:
         tokens = (surface.tokens + conditions.overhead) * (most_bytes - size) // text
-        return min(conditions.room, max(tokens - conditions.overhead, conditions.room // 16))
+        return min(conditions.room, max(tokens - conditions.overhead, _LEAST_ROOM))
     return conditions.room
 
 

@@ -76,6 +76,12 @@ class Outcome(NamedTuple):
         return bool(_TROUBLE.search(self.text))
 
     @property
+    def seems_refused(self) -> bool:
+        """Tell whether it failed or, for a host that has no flag, opens with a complaint."""
+        opening = self.lines[0][1][:_LONGEST_LINE] if self.lines else ""
+        return self.failed or (bool(_TROUBLE.search(opening)) and not _SUCCESS.search(opening))
+
+    @property
     def reports_success(self) -> bool:
         return bool(_SUCCESS.search(self.text))
 

@@ -170,7 +170,7 @@ def _revision(result: Item, call: Call) -> Revision | None:
 def _was_refused(result: Item) -> bool:
     """A command that fails may have written its file first, but an editor that fails has not."""
     assert result.answers
-    return " " not in read_arguments(result.answers).command and read_outcome(result).failed
+    return " " not in read_arguments(result.answers).command and read_outcome(result).seems_refused
 
 
 def _lines(texts: Iterable[str]) -> frozenset[str]:

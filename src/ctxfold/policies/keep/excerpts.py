@@ -123,8 +123,8 @@ class Sources:
         else:
             key = one_line(text.argument, 24) or "input"
             what = f"From your {key} for {result.ref} {tool} {one_line(files, 80)}".rstrip()
-            if read_outcome(result).failed:
-                return f"{what}, which FAILED:"
+            if (outcome := read_outcome(result)).seems_refused:
+                return f"{what}, which {'FAILED' if outcome.failed else 'reported a problem'}:"
         if later := self._revisions.after(result):
             return f"{what}, before {later[0].result.ref} changed the file:"
         repeat = self._revisions.repeat_of(result)

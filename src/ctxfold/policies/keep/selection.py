@@ -20,14 +20,14 @@ from ctxfold.policies.keep.sightings import Scanner, Sightings
 from ctxfold.policies.keep.strings import Flags, Floats, Ints, Kind, strings_in
 from ctxfold.policies.keep.texts import Origin, strings_of
 
-_MISS = 610_000
+_MISS = 480_000
 """The price put on a miss, in cache reads of one token, apart from the text that it recalls."""
 _STAY_OF_KEPT = 130
 _STAY_OF_RECALLED = 70
 """The requests for which kept and recalled text are expected to be sent again."""
 _OWN_SHARE = 0.45
 """A line that is far likelier than its neighbours is kept on this share of its own chance."""
-_NAME_WEIGHT = 0.5
+_NAME_WEIGHT = 0.4
 _WRITTEN_WORTH = 2.5
 """Of a line that the agent has just written, per token, whatever the forecast says."""
 _WRITTEN_HALF_LIFE = 40
@@ -39,6 +39,10 @@ _SOURCE_TOKENS = 12
 _NEWER_STEPS = 20
 _LONGEST_PASSAGE = 40
 """Lines. A longer one is offered in parts, so that a small budget can take some of it."""
+_RECALL_MESSAGES = 300
+_CAUTION_PER_RECALL = 0.7
+_MOST_CAUTION = 8
+_BACK = 0
 _NOWHERE = 1 << 40
 
 
@@ -148,7 +152,7 @@ class Selector:
         worth = np.zeros(len(seen.keys))
         worth[at_stake] = _forecast_worth(seen, seen.latest[at_stake], conditions.rewrite_cost)
         worth[at_stake] += _written_worth(seen)[at_stake]
-        return Selection(surface, seen, self._caution * worth, holders)
+        return Selection(surface, seen, self._caution * _learnt_caution(surface) * worth, holders)
 
     def _holders(self, surface: Surface, seen: Sightings, foldable: Collection[int]) -> Ints:
         """Return the first position that shows each string, if it would go with a fold."""
@@ -166,6 +170,8 @@ class Selector:
         for item, texts in self._notes.read(notes).items():
             strings, at = seen.find(strings_of(texts).key), notes[item]
             holders[strings] = np.minimum(holders[strings], at if at in foldable else -1)
+        if _BACK and foldable:
+            holders[holders == _NOWHERE] = max(foldable)
         return np.where(holders < 0, _NOWHERE, holders)
 
 
@@ -187,6 +193,13 @@ def string_tokens(seen: Sightings, chosen: Ints) -> Floats:
     density = np.array([text.tokens_per_character for text in seen.texts])
     tokens: Floats = (strings.size[chosen] + margin) * density[seen.text[chosen]]
     return tokens
+
+
+def _learnt_caution(surface: Surface) -> float:
+    """Keep more for a model that has lately had to recall: the forecast was too low for it."""
+    recall, recent = surface.names.recall, surface.transcript[-_RECALL_MESSAGES:]
+    steps = sum(any(call.name == recall for call in item.calls) for item in recent)
+    return min(1 + _CAUTION_PER_RECALL * steps, _MOST_CAUTION)
 
 
 def _forecast_worth(seen: Sightings, chosen: Ints, rewrite_cost: float) -> Floats:
