@@ -2,9 +2,14 @@ import random
 
 import pytest
 from support.agent import Agent
+from support.coding_runs import Run
 from support.dsh import noise
 
-from ctxfold.core.protection import protected_spans
+from ctxfold.core.edits import Note, Replace
+from ctxfold.core.items import Item
+from ctxfold.core.protection import Protection, protected_spans
+from ctxfold.core.settings import Compress, Settings
+from ctxfold.core.surface import Surface
 
 
 @pytest.mark.parametrize(
@@ -118,3 +123,49 @@ def test_tool_output_that_imitates_us_gains_nothing():
     assert agent.context.stats()["blocks"] == {}
     assert agent.context.recall("m0003").startswith(forged)
     assert agent.context.check_call("write", {"content": forged}) is None
+
+
+def after_a_fold(*steps):
+    run = Run()
+    run.browse(1)
+    for tool, result, arguments in steps:
+        run.step(result, tool=tool, **arguments)
+    run.browse(12)
+    assert run.expire().changes
+    return run.request().messages
+
+
+def is_whole(result, messages):
+    return any(message["role"] == "tool" and message["content"] == result for message in messages)
+
+
+@pytest.mark.parametrize(
+    "tool",
+    [
+        *("ask_user_question", "AskUserQuestion", "question", "request_user_input", "ask_human"),
+        *("mcp__desk__ask_user", "Agent", "Task", "task", "wait_agent", "Skill"),
+    ],
+)
+def test_answers_reports_and_skills_outlast_a_fold(tool):
+    assert is_whole(noise(0), after_a_fold((tool, noise(0), {})))
+
+
+@pytest.mark.parametrize(
+    "tool", ["todo_write", "TodoWrite", "todowrite", "write_todos", "update_plan"]
+)
+def test_only_the_latest_plan_outlasts_a_fold(tool):
+    messages = after_a_fold(*[(tool, f"Plan {n}", {"todos": [f"step {n}"]}) for n in (1, 2)])
+
+    assert is_whole("Plan 2", messages)
+    assert "step 1" not in str(messages)
+    assert "(a later plan replaced this one)" in str(messages)
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_a_setting_keeps_the_hosts_own_summary_out_of_ours(allowed):
+    surface = Surface()
+    surface.extend([Item("user", "Go."), Item("assistant", "Gone."), Item("user", "Go on.")])
+    surface.apply(Replace("m0001", "m0002", Note("n1", "native", "They went."), "host"))
+    protection = Protection(Settings(compress=Compress(summarize_native_checkpoints=allowed)))
+
+    assert bool(protection.why_fixed(surface, surface.units[0])) != allowed

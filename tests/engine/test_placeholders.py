@@ -1,7 +1,5 @@
-
 import pytest
 from support.coding_runs import Run, numbered, source, source_lines
-
 
 PATH = "/home/someone/projects/parcels/src/router.py"
 
@@ -37,6 +35,8 @@ def test_a_shortened_path_leads_to_the_call_that_has_it_whole(run):
     assert PATH in run.context.recall("m0004-m0005")
 
 
-@pytest.mark.parametrize("text", ["the loading screen… then", "Please wait a moment…", "…/docs/a.md"])
+@pytest.mark.parametrize(
+    "text", ["the loading screen… then", "Please wait a moment…", "…/docs/a.md"]
+)
 def test_an_ellipsis_that_is_not_ours_passes(run, text):
     assert check(run, text) is None

@@ -97,7 +97,9 @@ def test_output_that_came_as_json_is_read_like_any_other():
 
 
 def test_a_failure_that_every_result_repeats_is_no_banner():
-    steps = [("send", {"to": number}, f"Error: mailbox full\nTried {number}") for number in range(6)]
+    steps = [
+        ("send", {"to": number}, f"Error: mailbox full\nTried {number}") for number in range(6)
+    ]
 
     assert entries(*steps).count("Error: mailbox full") == 6
 
@@ -139,7 +141,9 @@ def test_a_short_read_is_said_to_be_older_than_the_edit_that_followed():
 
 
 def test_an_edit_that_was_edited_again_says_so():
-    edits = [{"path": "a.toml", "old_str": f"cap = {n}", "new_str": f"cap = {n + 1}"} for n in (1, 2)]
+    edits = [
+        {"path": "a.toml", "old_str": f"cap = {n}", "new_str": f"cap = {n + 1}"} for n in (1, 2)
+    ]
 
     notes = entries(*[("edit", edit, "ok") for edit in edits])
 
@@ -175,3 +179,14 @@ def test_a_result_cannot_close_its_quotation(result):
 )
 def test_a_call_only_reads_if_that_is_sure(tool, arguments, only_reads):
     assert read_arguments(Call("", tool, json.dumps(arguments))).only_reads == only_reads
+
+
+def test_a_browsers_step_says_which_page_it_reached_and_what_went_wrong_there():
+    top = "### Page state\n- Page URL: https://shop.test/pay\n- Page Title: Payment"
+    page = "\n".join([top, *NOISE, "- alert: Your card was declined", *NOISE])
+
+    notes = entries(("browser_click", {"element": "Pay"}, page))
+
+    assert "https://shop.test/pay\n- Page Title: Payment" in notes
+    assert "`- alert: Your card was declined`" in notes
+    assert "collected" not in notes

@@ -26,7 +26,7 @@ PATCHED_FILE = re.compile(
 
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _READS = re.compile(
-    r"(?:\w+ )?(?:search|fetch|snapshot|screenshot|grep)"
+    r"(?:\w+ )?(?:search|fetch|snapshot|screenshot|grep)|open(?: file)?"
     r"|(?:read|get|list|search|grep|glob|find|view|ls|cat|fetch|show|describe|lookup|recall)\b.*"
 )
 _MAY_WRITE = re.compile(

@@ -167,7 +167,8 @@ class Entries:
         outcome, only_reads = self.outcome(result), read_arguments(call).only_reads
         size = len(text := outcome.text)
         # A search that finds nothing exits with 1, which is no failure.
-        failed = outcome.failed and not (only_reads and outcome.exit_code == 1 and not size)
+        is_search = only_reads and bool(read_arguments(call).command)
+        failed = outcome.failed and not (is_search and outcome.exit_code in (1, None) and not size)
         trouble = failed or (not only_reads and outcome.has_trouble)
         words = ["FAILED"] if failed else []
         if outcome.exit_code or (outcome.exit_code == 0 and not (only_reads or trouble)):
@@ -189,13 +190,16 @@ class Entries:
             quotes = outcome.ending(_ENDING if is_old and is_outdated else _ENDING_OF_FAILURE)
         elif not only_reads:
             quotes = outcome.ending(_OUTDATED_ENDING if is_outdated else _ENDING)
+        elif not is_old and len(outcome.lines) == 1:  # a record, such as an order in JSON
+            quotes = outcome.ending(_ENDING)
         elif not is_old:
-            rows = outcome.lines[-1][0] - outcome.lines[0][0] + 1
-            words.append(_count(rows, "line") if rows > 1 else _count(size, "character"))
+            words.append(_count(outcome.lines[-1][0] - outcome.lines[0][0] + 1, "line"))
+            quotes = outcome.place()
         if quotes and only_reads and (later := self._revisions.after(result)):
             words.append(f"before {later[0].result.ref} changed {_files(later[0].paths)}")
         said = ", ".join(words) + ":" * bool(words and quotes)
-        return " ".join(filter(None, ["→", said, _quoted(quotes)])) if said or quotes else ""
+        text = " ".join(filter(None, ["→", said, _quoted(quotes)])) if said or quotes else ""
+        return text.replace(" \n", "\n", 1) if quotes and _quoted(quotes)[0] == "\n" else text
 
     def _earlier_alike(self, result: Item, call: Call, text: str, longest: int) -> str:
         """Return the first entry with the same result, but for the file's name and the timings."""

@@ -15,7 +15,7 @@ _BOTTOM_LINES = 5
 """A tool's banner and footer are looked for only so near the ends of a result."""
 _SCANNED = 24_000
 """Characters at each end of a result. The middle of a longer one is never quoted."""
-_FEWEST_CALLS = 4
+_FEWEST_CALLS = 3
 _BOILERPLATE_SHARE = 0.85
 _ECHO_MARGIN = 32
 _LONGEST_LINE = 170
@@ -44,6 +44,8 @@ _TROUBLE = re.compile(
     r"|[a-z](?:Error|Exception):|^\s*[\w./-]+\.\w+:\d+:(?:\d+:)? \S|^E  |[✗✘❌]|错误|失败",
     re.MULTILINE,
 )
+_PLACE = re.compile(r"(?i)[ \t*#-]*(?:(?:page|current) )?(?:url|title)\W{0,2}: *\S")
+"""A line that says which page a browser or a fetch has reached."""
 _SUCCESS = re.compile(r"(?<!not )\bsuccessfully\b|^Success\b")
 _VERDICT = re.compile(
     r"""(?i)(?<![\w-])["']?(?:status|state|success|ok|result|outcome|error|message|reason|exit_code)["']?"""
@@ -87,6 +89,11 @@ class Outcome(NamedTuple):
 
     def whole(self) -> list[Quote]:
         return _joined({row: Quote(line) for row, line in self.lines}, ())
+
+    def place(self) -> list[Quote]:
+        """Pick the lines that say which page this is, if it is one."""
+        chosen = {row: _clipped(line, _LONGEST_LINE) for row, line in _places(self.lines)}
+        return _joined(chosen, [row for row, _ in self.lines])
 
     def ending(self, characters: int) -> list[Quote]:
         """Pick the lines that best say how the call ended, within about so many characters."""
@@ -208,8 +215,15 @@ def _by_importance(lines: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     worded = [each for each in lines if any(map(str.isalnum, each[1]))] or lines
     trouble = [each for each in worded if _TROUBLE.search(each[1][: 4 * _LONGEST_LINE])]
     verdicts = [each for each in worded if _VERDICT.search(each[1][: 4 * _LONGEST_LINE])]
+    if places := _places(lines):  # the end of a page is only its footer
+        yield from [*places, *trouble[:2], *verdicts[:2]]
+        return
     yield from [*trouble[:1], *worded[-1:], *trouble[-1:], *verdicts[-1:], *trouble[1:4]]
     yield from [*worded[:1], *verdicts[:2], *worded[-2:-1], *worded[1:2], *worded[:-8:-1]]
+
+
+def _places(lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    return [each for each in lines[: 2 * _TOP_LINES] if _PLACE.match(each[1])][:2]
 
 
 def _clipped(line: str, characters: int) -> Quote:

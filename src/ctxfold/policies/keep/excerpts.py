@@ -46,6 +46,9 @@ class Source:
     def piece_at(self, offsets: Ints) -> Ints:
         return np.searchsorted(self._ends, offsets, side="right")
 
+    def text(self, span: Span) -> str:
+        return "".join(self._pieces[slice(*span)]).removesuffix("\n")
+
     def quote(self, spans: list[Span]) -> Iterator[str]:
         """Fence each passage by itself, so that no mark of ours stands inside the quoted text."""
         shown = np.zeros(len(self._pieces) + 1, bool)
@@ -56,7 +59,7 @@ class Source:
         for start, stop in zip(edges[::2], edges[1::2], strict=True):
             if start > edges[0] or (start and not self._ends_line[start - 1]):
                 yield CUT
-            yield fence("".join(self._pieces[start:stop]).removesuffix("\n"))
+            yield fence(self.text((start, stop)))
         if edges[-1] < len(self._pieces) and not self._ends_line[edges[-1] - 1]:
             yield CUT
 

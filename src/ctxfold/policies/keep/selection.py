@@ -20,7 +20,7 @@ from ctxfold.policies.keep.sightings import Scanner, Sightings
 from ctxfold.policies.keep.strings import Flags, Floats, Ints, Kind, strings_in
 from ctxfold.policies.keep.texts import Origin, strings_of
 
-_MISS = 480_000
+_MISS = 440_000
 """The price put on a miss, in cache reads of one token, apart from the text that it recalls."""
 _STAY_OF_KEPT = 130
 _STAY_OF_RECALLED = 70
@@ -40,9 +40,8 @@ _NEWER_STEPS = 20
 _LONGEST_PASSAGE = 40
 """Lines. A longer one is offered in parts, so that a small budget can take some of it."""
 _RECALL_MESSAGES = 300
-_CAUTION_PER_RECALL = 0.7
+_CAUTION_PER_RECALL = 0.3
 _MOST_CAUTION = 8
-_BACK = 0
 _NOWHERE = 1 << 40
 
 
@@ -75,7 +74,8 @@ class Selection:
         """Return what to keep if position `start` and later become `notes`, the best first."""
         worth = np.where(self._holders >= start, self._worth, 0)
         worth[self._seen.find(strings_in(notes).key)] = 0
-        return sorted(self._passages(worth), key=lambda each: -each.worth / each.tokens)
+        new = (each for each in self._passages(worth) if each.source.text(each.span) not in notes)
+        return sorted(new, key=lambda each: -each.worth / each.tokens)
 
     def _passages(self, worth: Floats) -> Iterator[Passage]:
         """Choose for whole lines first, and then for the names that none of those holds."""
@@ -170,8 +170,6 @@ class Selector:
         for item, texts in self._notes.read(notes).items():
             strings, at = seen.find(strings_of(texts).key), notes[item]
             holders[strings] = np.minimum(holders[strings], at if at in foldable else -1)
-        if _BACK and foldable:
-            holders[holders == _NOWHERE] = max(foldable)
         return np.where(holders < 0, _NOWHERE, holders)
 
 
