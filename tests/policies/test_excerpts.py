@@ -90,7 +90,7 @@ def test_a_later_fold_leaves_earlier_notes_alone_and_says_what_it_outdates():
 
 
 def random_work(rng):
-    """Return a run of reads, edits and tests, whose lines begin with things that look like gutters."""
+    """Return a run of reads, edits and tests, on lines that begin much as gutters do."""
     run = Run(config={"fold": {"caution": 3}}, window=rng.choice([14_000, 1_000_000]))
     starts = ["", "2021|", "09:05:07 ", "\t", "- ", "INV-0042-7 ", "``` ", "看 "]
     files = {

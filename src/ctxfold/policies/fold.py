@@ -136,9 +136,6 @@ class FoldPolicy:
         return self._selector.select(surface, conditions, foldable)
 
 
-Folder = FoldPolicy
-
-
 def _guess(surface: Surface, unit: Unit, bare: int) -> float:
     share = _KEPT_AT_FIRST * _HALVING_STEPS / (_HALVING_STEPS + surface.steps - unit.step)
     return bare + (unit.tokens - bare) * share
