@@ -79,3 +79,16 @@ def test_a_gateways_signed_thinking_goes_once_its_prefix_has_changed(field, bloc
         c.new_window()
         replies = [m for m in c.prepare(history).messages if m["role"] == "assistant"]
     assert [field in reply for reply in replies] == [not is_claudes] * 5
+
+
+def test_refused_reasoning_leaves_with_the_ids_that_point_to_it():
+    run = JudgedRun("responses", types=False)
+    thought, call = run.dialect.reply("", [("a", "read", {})], "Hm.")
+    (output,) = run.dialect.results([("a", "text")])
+    run.send(thought | {"id": "rs_1"}, call | {"id": "fc_1"}, output)
+    error = {
+        "code": "invalid_encrypted_content",
+        "message": "The encrypted content could not be verified.",
+    }
+
+    assert run.request.recover({"error": error}).messages[1:] == [call, output]

@@ -167,12 +167,16 @@ class Renderer:
     def _reply(self, reply: list[Item]) -> Iterator[Piece]:
         while reply and self._dangles(reply[-1]):
             self._report(reply.pop(), "is reasoning with no reply and was left out")
+        has_lost_reasoning = False
         for item in reply:
+            message = self._message(item.origin)
             if item.signed and self._is_stale(item):
-                if message := self._format.without_reasoning(self._message(item.origin)):
-                    yield message
+                has_lost_reasoning = True
+                yield from filter(None, [self._format.without_reasoning(message)])
+            elif has_lost_reasoning and item.native_id:
+                yield self._format.detached(message)
             elif item.origin in self._branch.enveloped:
-                yield self._message(item.origin)
+                yield message
             else:
                 yield item.origin
 

@@ -120,7 +120,10 @@ def _is_outside(units: set[Unit], unit: Unit) -> bool:
 
 
 def _held(surface: Surface, start: int, end: int) -> Iterator[tuple[Unit, Tie]]:
-    """Yield each unit of a span with a tie that is open or reaches out of the span."""
+    """Yield each unit of a span with a tie that is open, or reaches out of the span.
+
+    A later message that is hidden already, such as a reply with a citation, holds nothing back.
+    """
     if not surface.ties or end <= start:
         return
     units = surface.units[start:end]

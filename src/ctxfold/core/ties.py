@@ -40,6 +40,7 @@ class Ties:
     _running: dict[str, int] = field(default_factory=dict)
     """The work that the provider is busy with, and the step that last took part in each."""
     _mentioned: set[str] = field(default_factory=set)
+    """The ids within messages that we do not understand."""
 
     def __bool__(self) -> bool:
         return bool(self._ties)
@@ -112,15 +113,17 @@ class Ties:
                 wanted.difference_update(earlier.sources)
                 index = self._start(earlier.number, is_open=False)
                 self._ties[index] = self._ties[index]._replace(last=item.number)
+                if not wanted:
+                    return
 
     def _keep(self, item: Item, transcript: Sequence[Item]) -> None:
+        """Hold a message for good, and with it those that it names by their ids."""
         kept = self._start(item.number, is_open=True)
         if names := set(item.mentions) - {item.native_id, ANY_ID}:
             for earlier in transcript[-LOOK_BACK:-1]:
                 if earlier.native_id in names or any(c.id in names for c in earlier.calls):
                     self._join(kept, earlier.number)
-        if item.mentions:
-            self._mentioned.update(item.mentions)
+        self._mentioned.update(item.mentions)
 
     def _open(self, name: str, number: int, call: Call | None = None) -> None:
         if self.awaited(name):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from ctxfold.core.edits import Append, Edit, Mask, Remember, Replace, Restore
-from ctxfold.core.items import Item
 from ctxfold.core.spans import why_tied
 from ctxfold.core.surface import Surface
 
@@ -32,14 +31,16 @@ def validate(surface: Surface, edit: Edit) -> None:
     if isinstance(edit, Append) and surface.ties.is_busy:
         raise PlanRejected("nothing may be added while the provider's own work is unfinished")
     if isinstance(edit, Mask) and not _takes_other_text(surface, edit.ref):
-        raise PlanRejected(f"{edit.ref} is not a tool result that can take other text")
+        raise PlanRejected(
+            f"{edit.ref} is not a tool result, or a message with media, that can take other text"
+        )
     if isinstance(edit, Restore) and not units[0].note:
         raise PlanRejected(f"{edit.ref} is not a note")
 
 
 def _takes_other_text(surface: Surface, ref: str) -> bool:
     """Results do, and so does a user's message whose media have to give way."""
-    item: Item | None = None if ref in surface.notes else surface.shown(int(ref[1:]))
+    item = None if ref in surface.notes else surface.shown(int(ref[1:]))
     if not item or not item.maskable:
         return False
     return bool(item.answers or (item.role == "user" and item.unmasked.media))

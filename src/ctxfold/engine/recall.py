@@ -61,7 +61,8 @@ def recall(surface: Surface, ref: str) -> str:
 def about_media(surface: Surface, item: Item, conditions: Conditions) -> str:
     """Return the line that brings a message's media back, or says why it cannot; or ""."""
     # A host that keeps the media to itself tells us their size only.
-    if not (item.media or (item.opaque_tokens >= IMAGE_TOKENS and not item.enclosed)):
+    is_sized = item.role != "assistant" and item.opaque_tokens >= IMAGE_TOKENS
+    if not (item.media or (is_sized and not item.enclosed)):
         return ""
     media = [media for media in item.media if media.part]
     shown = surface.shown(item.number)

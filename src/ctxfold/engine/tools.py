@@ -12,6 +12,7 @@ from ctxfold.core.draft import Draft
 from ctxfold.core.errors import Refused
 from ctxfold.core.items import Json
 from ctxfold.core.protection import Protection
+from ctxfold.core.quoting import MARK
 from ctxfold.core.refs import parse_span
 from ctxfold.core.settings import Settings, Strategy
 from ctxfold.engine import listing, notebook, prompts, recall, search
@@ -76,7 +77,8 @@ class ToolRun:
         items = recall.originals(surface, ref)
         if len(items) == 1 and text == whole[offset:]:  # the last page
             remark = recall.about_media(surface, items[0], conditions)
-            return "\n".join(filter(None, (text, remark)))
+            # Some providers refuse an empty result.
+            return "\n".join(filter(None, (text, remark))) or f"{MARK} {ref} has no more text]"
         return text
 
     def search_history(self, arguments: Json) -> str:

@@ -129,15 +129,13 @@ class AnthropicMessages(BlockFormat):
 def read_block(parts: Parts, block: Json, where: str) -> None:
     """Take a block that is not thinking, a client tool's call or its result."""
     kind = block["type"]
-    if kind in SERVER_CALLS:
+    if kind.endswith("_tool_use"):  # also that of a server tool that we do not know
         parts.go_on(program_of(block))
         parts.start(block.get("id"))
-        parts.quote(block)
-    elif kind in SERVER_RESULTS:
+    if kind in SERVER_CALLS or kind in SERVER_RESULTS:
         parts.quote(block)
     elif kind in STATE_BLOCKS:
         parts.keep(block)
     elif kind != BOUNDARY:
         parts.add(block, where)
-    if kind != "text":  # the result of a server tool that we do not know ends its call too
-        parts.end(block.get("tool_use_id"))
+    parts.end(block.get("tool_use_id"))

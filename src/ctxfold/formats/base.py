@@ -113,6 +113,10 @@ class Format(ABC):
         """Return an assistant message without its signed reasoning; None if nothing is left."""
         return message
 
+    def detached(self, message: Json) -> Json:
+        """Return a message of a reply whose reasoning, a message of its own, is left out."""
+        return message
+
     def gather(self, messages: Sequence[Json]) -> Json | None:
         """Return one message for all that answer a reply, where they must share one."""
         return None

@@ -24,10 +24,10 @@ READ_FIELDS = frozenset(
     {"text", "function_call", "function_response", "tool_call", "tool_response"}
     | {*MEDIA_FIELDS, *QUOTED_FIELDS}
 )
+_METADATA = "audio document image part speech spreadsheet video".split()
 QUALIFIERS = frozenset(
     {"thought", "thought_signature", "media_resolution", "media_processing"}
-    | {f"{about}_metadata" for about in "audio document image part speech spreadsheet".split()}
-    | {"video_metadata"}
+    | {f"{about}_metadata" for about in _METADATA}
 )
 """Fields that say something about a part's content, and go wherever that goes."""
 _RATES = Rates(page=560, smallest_image=1_120, largest_image=1_120)

@@ -70,7 +70,7 @@ def _image_tokens(header: bytes) -> int:
     with suppress(Exception):
         width, height = imagesize.get(io.BytesIO(header))
         if width > 0 and height > 0:
-            return math.ceil(width * height / _PIXELS_PER_TOKEN)
+            return math.ceil(int(width * height) / _PIXELS_PER_TOKEN)
     return IMAGE_TOKENS
 
 

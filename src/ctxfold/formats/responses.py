@@ -31,8 +31,7 @@ CLIENT_CALLS = {
     "video_read_call": (),
 }
 """Where each one has its arguments. The provider runs those whose `execution` is "server"."""
-OUTPUTS = {f"{call}_output" for call in CLIENT_CALLS} - {"tool_search_call_output"}
-OUTPUTS.add("tool_search_output")
+OUTPUTS = {f"{call}_output".replace("search_call", "search") for call in CLIENT_CALLS}
 HOSTED_CALLS = frozenset({"program", "clock_call", "multi_agent_call", "mcp_approval_request"})
 """The provider's own work, which a later item ends."""
 HOSTED_OUTPUTS = frozenset({"program_output", "clock_call_output", "multi_agent_call_output"})
@@ -56,6 +55,7 @@ STATE_ITEMS: dict[str, Role] = {
     "reasoning_deadline": "assistant",
 }
 _WITHIN_REPLIES = ("compaction", "mcp_list_tools")
+"""State that the provider writes, which may be what a reasoning item leads to."""
 _SPEAKERS: dict[str, Role] = {"user": "user", "system": "system", "developer": "system"}
 _ENVELOPE = ("type", "id", "call_id", "status", "execution", "caller", "agent", "environment")
 
@@ -136,6 +136,12 @@ class OpenAIResponses(Format):
 
     def without_reasoning(self, message: Json) -> Json | None:
         return None
+
+    def detached(self, message: Json) -> Json:
+        """By an item's id, the provider would find that its reasoning is missing."""
+        if _kind(message) not in ("message", "function_call", "custom_tool_call"):
+            return message
+        return {key: value for key, value in message.items() if key != "id"}
 
     def _read(self, message: Json, kind: str) -> Item:
         if kind == "message":
@@ -265,10 +271,12 @@ def _approval(message: Json) -> Item:
 def read_hosted(parts: Parts, message: Json, kind: str) -> None:
     """Read the provider's own work. Whatever we do not know is taken for that, and stays."""
     work = message.get("call_id") or message.get("id")
-    if kind in HOSTED_CALLS or kind in CLIENT_CALLS:
-        parts.start(work if kind != "tool_search_call" else None)
+    if kind in ("tool_search_call", "tool_search_output"):
+        parts.stays = True
+    elif kind in HOSTED_CALLS or kind in CLIENT_CALLS:
+        parts.start(work)
     elif kind in HOSTED_OUTPUTS or kind in OUTPUTS:
-        parts.end(work if kind != "tool_search_output" else None)
+        parts.end(work)
     elif kind in HOSTED_STEPS:
         parts.end(message.get("approval_request_id"))
     else:
@@ -278,4 +286,4 @@ def read_hosted(parts: Parts, message: Json, kind: str) -> None:
     if kind == "image_generation_call" and isinstance(image := message.get("result"), str):
         url = f"data:image/{message.get('output_format') or 'png'};base64,{image}"
         message = message | {"result": {"type": "input_image", "image_url": url, "detail": "auto"}}
-    (parts.keep if kind.startswith("tool_search") else parts.quote)({"item": kind, **message})
+    parts.quote({"item": kind, **message})
