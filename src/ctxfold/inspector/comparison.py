@@ -96,6 +96,15 @@ class Comparison:
         )
         return next(holders, len(self.stretches) - 1)
 
+    def newest_edited(self) -> int | None:
+        """Return the index of the largest stretch among those that were edited last."""
+        ranked = [
+            (stretch.edits[0].request, stretch.tokens[0], index)
+            for index, stretch in enumerate(self.stretches)
+            if stretch.edits
+        ]
+        return max(ranked)[-1] if ranked else None
+
     def _explain(self, request: int, edit: Edit) -> ExplainedEdit:
         assert isinstance(edit, Replace | Mask | Append | Restore)
         why = reason(edit.cause)

@@ -34,6 +34,8 @@ from ctxfold.store import Database
 Query = Mapping[str, str]
 SEARCH_SECONDS = 2.0
 """A search of many conversations stops after this long, with a link to go on."""
+_STRETCHES, _CONVERSATIONS, _ORIGINALS, _LISTED = 150, 50, 40, 8
+"""How many of each make a page. The last is for the short lists of folds and recalls."""
 _MOST_HITS = 50
 _HITS_OF_EACH = 5
 
@@ -110,7 +112,7 @@ class Site:
         version, standings = self._version(None), self._ranking.standings()
         if query.get("order") == "recent":
             standings.sort(key=lambda standing: -standing.written)
-        shown = Paged.of(standings, 50, _integer(query, "page"))
+        shown = Paged.of(standings, _CONVERSATIONS, _integer(query, "page"))
         for standing in shown.items:
             self._ranking.introduce(standing)
         return self._render(
@@ -130,14 +132,19 @@ class Site:
             problem = f"{name!r} has stored messages, but no request has been made of them yet."
             return self._render("problem.html", query, problem=problem, version=version)
         comparison = opened.compare(_integer(query, "request") or len(requests))
-        shown_recalls = Paged.of(recalls, 8, _integer(query, "recalls"))
+        shown_recalls = Paged.of(recalls, _LISTED, _integer(query, "recalls"))
         for recall in shown_recalls.items:
             if not (recall.is_search or recall.number):
                 trace(recall, opened.compare(len(requests)))
         focus = _integer(query, "message")
         if (node := _node(query)) in comparison.branch.nodes:
             focus = comparison.branch.number_of(comparison.branch.nodes.index(node))
-        focused, size = comparison.find(focus) if focus else -1, 150
+        focused = comparison.find(focus) if focus else None
+        opening = comparison.newest_edited() if focused is None else focused
+        # Someone who follows a run is waiting for its newest messages.
+        is_pinned = focused is not None or ("request" in query and opening is not None)
+        start = (opening or 0) if is_pinned else len(comparison.stretches) - 1
+        page = _integer(query, "page") or start // _STRETCHES + 1
         return self._render(
             "conversation.html",
             query,
@@ -151,13 +158,12 @@ class Site:
                 comparison.request.number,
                 lambda number: address("conversation", name=name, request=number) + "#request",
             ),
-            folded=Paged.of(list(filter(plots.folds, requests)), 8, _integer(query, "folds")),
+            folded=Paged.of(list(filter(plots.folds, requests)), _LISTED, _integer(query, "folds")),
             recalls=recalls,
             shown_recalls=shown_recalls,
             comparison=comparison,
-            stretches=Paged.of(
-                comparison.stretches, size, _integer(query, "page") or focused // size + 1
-            ),
+            stretches=Paged.of(comparison.stretches, _STRETCHES, page),
+            opening=opening,
             focus=focus,
             focused=focused,
         )
@@ -166,7 +172,7 @@ class Site:
         comparison = self._open(query.get("name", "")).compare(_integer(query, "request"))
         first, last = _integer(query, "first"), _integer(query, "last")
         items = comparison.branch.surface.transcript[max(first - 1, 0) : last]
-        shown = Paged.of(items, 40, _integer(query, "page"))
+        shown = Paged.of(items, _ORIGINALS, _integer(query, "page"))
         return self._render("originals.html", query, comparison=comparison, shown=shown)
 
     def _message(self, query: Query) -> Response:

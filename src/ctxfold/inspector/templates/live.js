@@ -46,6 +46,11 @@ async function follow() {
 
 if (status) follow();
 
+// A search of many conversations comes in parts. One that found nothing leads on to the next.
+const further = document.getElementById("nothing-yet");
+if (further) location.replace(further.href);
+
+// A click on a chart opens the request at that place.
 document.addEventListener("click", (event) => {
   const plot = event.target.closest(".plot");
   if (!plot || event.target.closest("a")) return;
