@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 from support.contexts import Summariser, compress, cut, open_context
-from support.dialects import CHAT, DIALECTS, reading_session
+from support.dialects import CHAT, DIALECTS, reading_session, rows
 from support.generated_runs import Run
 from support.inspected import StoredRun
 from support.provider_rules import unmarked
@@ -106,6 +106,24 @@ def test_each_edit_is_told_as_what_it_was(database):
         (3, "m0002-m0003 was given back in place of b1", "a person asked for it"),
     ]
     assert {stretch.state for stretch in last.stretches} == {"unchanged"}
+
+
+def test_a_result_that_is_given_back_is_not_told_as_hidden(database):
+    history = [CHAT.user("Go."), *CHAT.step("a", "read", {}, rows("same", 60))]
+    history += CHAT.step("b", "read", {}, rows("same", 60))
+    with open_context(store=database, session="build") as context:
+        context.prepare(history[:3])
+        context.prepare(history)
+        context.restore("m0005")
+        context.prepare(history)
+
+    _, shortened, whole = compared(database)
+
+    assert [edit.what for edit in whole.edits] == [
+        "m0005 was shortened",
+        "m0005 was given back whole",
+    ]
+    assert (shortened.stretches[-1].state, whole.stretches[-1].state) == ("shortened", "unchanged")
 
 
 def test_a_summary_is_billed_to_its_request_and_a_refused_request_is_free(database):

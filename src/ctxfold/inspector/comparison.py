@@ -21,7 +21,6 @@ from ctxfold.inspector.timeline import PastRequest, Timeline
 from ctxfold.pages import reason
 
 State = Literal["unchanged", "shortened", "replaced", "added", "left out", "repaired"]
-_REPAIR = "the provider would not accept it as it was"
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +111,8 @@ class Comparison:
             key, hides = edit.ref, edit.text is not None
             first = last = self._surface.original(key).number
             what = f"{key} was {'shortened' if hides else 'given back whole'}"
+            if not hides and edit.cause in ("repeat", "duplicate"):
+                why = "the text that it pointed to was hidden"
         else:
             key = edit.ref if isinstance(edit, Restore) else edit.note.ref
             unit, hides = self._surface.notes[key], isinstance(edit, Replace)
@@ -203,12 +204,19 @@ def _is_dropped(unit: Unit) -> bool:
 
 def _repaired(planned: list[Stretch], seen: list[Item]) -> Stretch:
     """Return one stretch for parts that went out otherwise than the edits alone would give."""
+    originals = [item for stretch in planned for item in stretch.originals]
+    if any(item.recalls for item in originals) or (not planned and seen[0].media):
+        why = "the recalled images or files were attached"
+    elif len(planned) == 1 and planned[0].state == "unchanged" and originals[0].signed:
+        why = "its reasoning was left out, because the provider would have rejected it"
+    else:
+        why = "the provider would not have accepted the request otherwise"
     return Stretch(
         "repaired",
         ", ".join(stretch.title for stretch in planned),
         planned[0].speaker if planned else speaker(seen[0]),
-        [item for stretch in planned for item in stretch.originals],
+        originals,
         seen,
         [edit for stretch in planned for edit in stretch.edits],
-        "; ".join(filter(None, (stretch.repair for stretch in planned))) or _REPAIR,
+        "; ".join(filter(None, (stretch.repair for stretch in planned))) or why,
     )
