@@ -9,11 +9,11 @@ from support.browser import HOSTILE, assert_sound
 
 from ctxfold import ContextError
 from ctxfold.pages import (
+    ChartLine,
+    ChartMarker,
     Dot,
     Guide,
-    Line,
     LineChart,
-    Marker,
     Saving,
     ScatterChart,
     compact,
@@ -27,13 +27,13 @@ def sample(name, text):
         "Size",
         "count",
         [
-            Line(name, [n % 40 * 900 for n in range(150)]),
-            Line("off", range(0, 90_000, 600), "grey"),
+            ChartLine(name, [n % 40 * 900 for n in range(150)]),
+            ChartLine("off", range(0, 90_000, 600), "grey"),
         ],
         [
-            Marker(40, name, "diamond", 35_100, "orange", "#edit"),
-            Marker(70, "recall", "dot", 26_100, "purple"),
-            Marker(100, "pause", "rule"),
+            ChartMarker(40, name, "diamond", 35_100, "orange", "#edit"),
+            ChartMarker(70, "recall", "dot", 26_100, "purple"),
+            ChartMarker(100, "pause", "rule"),
         ],
         [Guide("window", 70_000)],
     )
@@ -87,7 +87,7 @@ def test_counts_on_an_axis_are_short():
 
 
 def test_a_long_line_is_thinned_but_keeps_its_peak_and_its_gaps():
-    line = Line("size", [1] * 7_001 + [100, None] + [1] * 20_000)
+    line = ChartLine("size", [1] * 7_001 + [100, None] + [1] * 20_000)
 
     path = LineChart("Size", "count", [line]).path(line)
 
@@ -98,7 +98,7 @@ def test_a_long_line_is_thinned_but_keeps_its_peak_and_its_gaps():
 
 @pytest.mark.parametrize("values", [[], [0], [None, None]])
 def test_a_chart_of_nothing_still_has_axes(values):
-    chart = LineChart("Cost", "dollars", [Line("cost", values)])
+    chart = LineChart("Cost", "dollars", [ChartLine("cost", values)])
 
     assert chart.y.ticks()[0] == (0, "$0.00")
     assert chart.x.place(0) == 0

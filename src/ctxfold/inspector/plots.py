@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from ctxfold.core.edits import Replace
 from ctxfold.inspector.recalls import PastRecall
 from ctxfold.inspector.timeline import PastRequest
-from ctxfold.pages import Guide, Line, LineChart, Marker
+from ctxfold.pages import ChartLine, ChartMarker, Guide, LineChart
 from ctxfold.pages.charts import Unit
 
 _MOST_MARKERS = 150
@@ -28,23 +28,23 @@ def charts(
     folded = _spread([request.number for request in requests if folds(request)])
     recalled = _spread(sorted({recall.request for recall in recalls} - {0}))
 
-    def chart(title: str, unit: Unit, *lines: Line, guides: Sequence[Guide] = ()) -> LineChart:
+    def chart(title: str, unit: Unit, *lines: ChartLine, guides: Sequence[Guide] = ()) -> LineChart:
         values = lines[0].values
         markers = [
             *(
-                Marker(n, "fold", "diamond", values[n - 1] or 0, "orange", address(n))
+                ChartMarker(n, "fold", "diamond", values[n - 1] or 0, "orange", address(n))
                 for n in folded
             ),
             *(
-                Marker(n, "recall", "dot", values[n - 1] or 0, "purple", address(n))
+                ChartMarker(n, "recall", "dot", values[n - 1] or 0, "purple", address(n))
                 for n in recalled
             ),
         ]
         drawn = [line for line in lines if any(value is not None for value in line.values)]
         return LineChart(title, unit, drawn, markers, guides, selected)
 
-    def both(managed: Sequence[float | None], whole: Sequence[float | None]) -> list[Line]:
-        return [Line("with ctxfold", managed), Line("without", whole, "grey")]
+    def both(managed: Sequence[float | None], whole: Sequence[float | None]) -> list[ChartLine]:
+        return [ChartLine("with ctxfold", managed), ChartLine("without", whole, "grey")]
 
     sizes = [request.sizes() for request in requests]
     costs = [None if request.refused else request.dollars for request in requests]
@@ -60,7 +60,7 @@ def charts(
         chart(
             "Share read from the cache",
             "share",
-            Line("as the provider reported", [request.cache_share for request in requests]),
+            ChartLine("as the provider reported", [request.cache_share for request in requests]),
         ),
         chart(
             "Cost of each request",

@@ -10,12 +10,12 @@ from ctxfold.core.items import Item, Json
 from ctxfold.core.quoting import one_line, speaker
 from ctxfold.inspector.comparison import Comparison, text_of
 from ctxfold.inspector.timeline import PastRequest
-from ctxfold.pages import Dollars, counted, percent
+from ctxfold.pages import DollarFormat, counted, percent
 
 
 def facts(request: PastRequest) -> list[str]:
     """Return a request's model, size and cost, each in a few words."""
-    dollars = Dollars.fitting(request.dollars.spent)
+    dollars = DollarFormat.fitting(request.dollars.spent)
     said = [request.setup.profile.name or "unnamed model", counted(request.tokens, "token")]
     if request.refused:
         said.append("refused or never sent, and not billed")

@@ -274,7 +274,7 @@ _HELPERS: dict[str, object] = {
     "address": address,
     "differ": lambda one, other: not math.isclose(one, other, abs_tol=1e-9),
     "facts": request_text.facts,
-    "fitting": pages.Dollars.fitting,
+    "fitting": pages.DollarFormat.fitting,
     "folds": plots.folds,
     "local_time": lambda seconds: time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds)),
     "one_line": one_line,

@@ -1,17 +1,17 @@
 """The layout, charts and figures that the inspector, replay and the benchmark share."""
 
-from ctxfold.pages.charts import Dot, Guide, Line, LineChart, Marker, ScatterChart
-from ctxfold.pages.figures import Dollars, Saving, compact, counted, number, percent
+from ctxfold.pages.charts import ChartLine, ChartMarker, Dot, Guide, LineChart, ScatterChart
+from ctxfold.pages.figures import DollarFormat, Saving, compact, counted, number, percent
 from ctxfold.pages.html import render, write_private
 from ctxfold.pages.reasons import reason
 
 __all__ = [
-    "Dollars",
+    "ChartLine",
+    "ChartMarker",
+    "DollarFormat",
     "Dot",
     "Guide",
-    "Line",
     "LineChart",
-    "Marker",
     "Saving",
     "ScatterChart",
     "compact",
@@ -22,3 +22,6 @@ __all__ = [
     "render",
     "write_private",
 ]
+
+Dollars, Line, Marker = DollarFormat, ChartLine, ChartMarker
+__all__ += ["Dollars", "Line", "Marker"]

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from ctxfold.pages.figures import Dollars, compact, number, percent
+from ctxfold.pages.figures import DollarFormat, compact, number, percent
 
 Unit = Literal["count", "dollars", "share"]
 Colour = Literal["blue", "orange", "green", "purple", "red", "teal", "grey"]
@@ -53,20 +53,20 @@ class Axis:
         values = [index * self.step for index in range(int(self.top / self.step + 1e-9) + 1)]
         if self.unit == "dollars":
             decimals = -math.floor(math.log10(self.step) + 1e-9)
-            return [(v, Dollars(max(decimals, 2) if decimals > 0 else 0)(v)) for v in values]
+            return [(v, DollarFormat(max(decimals, 2) if decimals > 0 else 0)(v)) for v in values]
         return [(v, f"{v:.0%}" if self.unit == "share" else compact(v)) for v in values]
 
     def write(self, value: float) -> str:
         writers: dict[Unit, Callable[[float], str]] = {
             "count": number,
-            "dollars": Dollars.fitting(self.top),
+            "dollars": DollarFormat.fitting(self.top),
             "share": percent,
         }
         return writers[self.unit](value)
 
 
 @dataclass(frozen=True, slots=True)
-class Line:
+class ChartLine:
     name: str
     values: Sequence[float | None]
     """One for each request, from the first. None leaves a gap."""
@@ -75,7 +75,7 @@ class Line:
 
 
 @dataclass(frozen=True, slots=True)
-class Marker:
+class ChartMarker:
     """Something that happened at one request."""
 
     request: int
@@ -101,8 +101,8 @@ class Guide:
 class LineChart:
     title: str
     unit: Unit
-    lines: Sequence[Line]
-    markers: Sequence[Marker] = ()
+    lines: Sequence[ChartLine]
+    markers: Sequence[ChartMarker] = ()
     guides: Sequence[Guide] = ()
     selected: int = 0
     """A request to point out."""
@@ -117,7 +117,7 @@ class LineChart:
         values = (value for line in self.lines for value in line.values if value)
         return Axis.reaching(max(values, default=0) * _HEADROOM, self.unit, to_next_tick=False)
 
-    def path(self, line: Line) -> str:
+    def path(self, line: ChartLine) -> str:
         """Return the line as an SVG path. "h0" gives a point with no neighbour a visible dot."""
         commands = []
         for run in _unbroken(line.values):
@@ -125,7 +125,7 @@ class LineChart:
             commands.append(f"M{'L'.join(points)}h0")
         return "".join(commands)
 
-    def key(self) -> list[Marker]:
+    def key(self) -> list[ChartMarker]:
         """Return one marker of each name."""
         return list({marker.name: marker for marker in self.markers}.values())
 

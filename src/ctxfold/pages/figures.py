@@ -31,13 +31,13 @@ def percent(share: float) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Dollars:
+class DollarFormat:
     """Writes amounts that stand side by side, all with the same number of decimals."""
 
     decimals: int = _FEWEST_DECIMALS
 
     @classmethod
-    def fitting(cls, *amounts: float) -> Dollars:
+    def fitting(cls, *amounts: float) -> DollarFormat:
         """Choose the decimals that give the largest amount four digits, and at least cents."""
         if not (largest := max(map(abs, amounts), default=0)):
             return cls()
@@ -62,9 +62,9 @@ class Saving:
     is_loss: bool
 
     @classmethod
-    def of(cls, spent: float, baseline: float, dollars: Dollars | None = None) -> Saving:
+    def of(cls, spent: float, baseline: float, dollars: DollarFormat | None = None) -> Saving:
         """Pass `dollars` to give all the rows of a table one precision."""
-        dollars = dollars or Dollars.fitting(spent, baseline)
+        dollars = dollars or DollarFormat.fitting(spent, baseline)
         saved = round(baseline, dollars.decimals) - round(spent, dollars.decimals)
         share = percent(1 - spent / baseline) if baseline else "n/a"
         is_loss = saved < 0 or share.startswith("-")

@@ -21,7 +21,7 @@ class Conflict(Exception):
     """Another writer added a record first. Read it, then try again."""
 
 
-class Record(NamedTuple):
+class StoredRecord(NamedTuple):
     written: float
     """In seconds since 1970."""
     events: list[Any]
@@ -57,7 +57,7 @@ class SessionLog:
             if len(rows) < _ROWS_AT_ONCE:
                 return
 
-    def record(self, seq: int) -> Record:
+    def record(self, seq: int) -> StoredRecord:
         """Return one record, from 1, without reading those before it or moving the position."""
         rows = self._database.read(self._session, seq, 1)
         previous = self._database.digests(self._session, seq - 1) if seq > 1 else [b""]
@@ -76,11 +76,11 @@ class SessionLog:
             raise Conflict
         self._seq, self._digest = row.seq, row.digest
 
-    def _opened(self, row: Row, previous: bytes) -> Record:
+    def _opened(self, row: Row, previous: bytes) -> StoredRecord:
         if not isinstance(row.body, bytes) or row.digest != self._seal(row.body, previous):
             raise self._damage(f"record {row.seq} does not match its checksum")
         written, _nonce, events = unpack(self._decompressor.decompress(row.body))
-        return Record(written, events)
+        return StoredRecord(written, events)
 
     def _seal(self, body: bytes, previous: bytes) -> bytes:
         return sha256((previous or self._session.encode()) + body).digest()[:16]
