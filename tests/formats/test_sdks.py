@@ -266,6 +266,7 @@ class ConverseLoop:
         return {"role": "user", "content": [{"toolResult": result} for result in results]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loop", [GeminiLoop, ConverseLoop])
 @pytest.mark.parametrize(("strategy", "last_words"), [("auto", SECRET), ("summary", "Done.")])
 def test_whole_bodies_run_past_a_window_that_is_smaller_than_said(

@@ -85,7 +85,8 @@ class Chat(Protocol):
 
 def _head(request: Request, kind: str) -> Json:
     model = request.body.get("model")
-    return {"id": f"chatcmpl-{request.tag}", "object": kind, "created": 1, "model": model}
+    head = {"id": f"chatcmpl-{request.tag}", "object": kind, "created": 1, "model": model}
+    return head | ({"provider": "Scripted"} if request.vendor == "openrouter" else {})
 
 
 def _call(call: ToolCall, arguments: str) -> Json:
