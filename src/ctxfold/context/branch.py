@@ -9,11 +9,12 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ctxfold.context.events import Event, PlanMade
-from ctxfold.context.rendering import LastRendering
+from ctxfold.context.rendering import REFUSED_REASONING, LastRendering
 from ctxfold.context.session import NO_PLAN, ROOT, Session
 from ctxfold.core.draft import Planned
 from ctxfold.core.edits import Edit, Remember, Replace, Restore
 from ctxfold.core.items import Item, Json
+from ctxfold.core.protection import PINNED
 from ctxfold.core.surface import Surface
 from ctxfold.core.tool_names import ToolNames
 from ctxfold.formats import Format
@@ -122,6 +123,15 @@ class Branch:
         self._searched = None
         self.surface.issued["b"] = self.session.blocks_issued
         return self.surface
+
+    def memory_of(self, other: int, window: int) -> list[Planned]:
+        """Return the edits that bring over what was saved in the view for the `other` window."""
+        if other == window or self._best_plan(other) <= self._best_plan(window):
+            return []
+        theirs, ours = self.refresh(other).memory.copy(), self.refresh(window).memory
+        keys = [key for key in ours | theirs if not key.startswith((PINNED, REFUSED_REASONING))]
+        changed = [key for key in keys if ours.get(key) != theirs.get(key)]
+        return [Planned(Remember(key, theirs.get(key, "")), 0, None) for key in changed]
 
     def plan_events(self, edits: Iterable[Planned], window: int | None = None) -> list[Event]:
         """Return edits as plans, each anchored no deeper than its edits need.

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
 
-from ctxfold import providers
+from ctxfold import providers, telemetry
 from ctxfold.context import drivers
 from ctxfold.context.conversation import Conversation
 from ctxfold.context.preparation import Preparation
@@ -223,6 +223,7 @@ class Context:
 
         Where several runs fork one session at the same time, `history` says which one is meant.
         """
+        telemetry.count_tool_call(self.profile.name, self._engine.names.default(name) or "")
         return self._conversation.edit(
             lambda surface, conditions: self._engine.run_tool(surface, conditions, name, arguments),
             None if history is None else _messages(history),

@@ -172,7 +172,8 @@ class Match:
         if list(map(_shape, old)) != list(map(_shape, new)):
             return False
         # A note that quotes the old words would go on showing them.
-        notes = [unit.note.text for unit in branch.surface.units if unit.note]
+        plans = (p for p in self._session.plans if p.anchor in branch.nodes[p.depth - 1 : p.depth])
+        notes = [text for plan in plans if plan.depth > index for text in _texts(plan)]
         said = [item.text for item in old if item.role in ("user", "system") and item.text]
         return not any(text in note for text in said for note in notes)
 

@@ -93,8 +93,9 @@ class Outgoing:
         wanted = [layout.index_ending_at(end) for end in ends if end >= layout.tokens_before(0)]
         lifetimes = None
         if body is not None and profile.cache.marks == "needed" and profile.cache.long_seconds:
-            tail = sent.tokens - max(ends, default=0)
-            lifetimes = self._accounts.lifetimes(profile, marker.callers_lifetime, tail)
+            lifetimes = self._accounts.lifetimes(
+                profile, marker.callers_lifetime, sent.tokens - read
+            )
         marker.place(last, wanted, layout.first, lifetimes, bool(body and body.get("system")))
 
     def _marker(self, shown: Rendering) -> Marker:

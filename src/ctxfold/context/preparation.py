@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from ctxfold import telemetry
 from ctxfold.context import events
 from ctxfold.context.branch import Branch
 from ctxfold.context.conversation import Conversation, moved_tip
@@ -18,11 +19,11 @@ from ctxfold.context.outgoing import Outgoing
 from ctxfold.context.rendering import REFUSED_REASONING
 from ctxfold.context.request import Prompt, Request, SummaryRequest
 from ctxfold.context.session import Session
-from ctxfold.context.values import plain
 from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Change, Draft
 from ctxfold.core.edits import Remember
 from ctxfold.core.errors import ContextError
+from ctxfold.core.items import Unit
 from ctxfold.core.usage import Usage
 from ctxfold.engine.accounts import Charge, Dollars, OpenCall, Sent
 from ctxfold.engine.attempt import Attempt
@@ -31,7 +32,6 @@ from ctxfold.engine.effects import Summary, SummaryCall, Transition
 from ctxfold.engine.failures import as_exception, unrecoverable, usage_warnings
 from ctxfold.engine.summaries import failure
 from ctxfold.engine.transitions import NEW_WINDOW
-from ctxfold.formats.base import json_text
 from ctxfold.providers import Refusal, read_refusal, read_usage
 from ctxfold.store import Conflict
 
@@ -63,21 +63,26 @@ class Preparation:
         """Once the history is stored, a later attempt must not make it the newest again."""
         self._transition: tuple[int, Transition] | None = None
         self._now = 0.0
+        self._units: list[Unit] = []
         self._outgoing: Outgoing | None = None
         self._call_made: OpenCall | None = None
 
     def run(self) -> Work[Request]:
-        conversation, changes = self._conversation, tuple[Change, ...]()
+        conversation, model = self._conversation, self._prompt.profile.name
+        changes: tuple[Change, ...] = ()
         self._now = conversation.clock()
         try:
-            with conversation.lock:
+            with telemetry.span("prepare", self._session.name, model) as span, conversation.lock:
                 for attempt in conversation.attempts():
                     self._end_transition("superseded")  # by the plan of the writer who won
                     with attempt, conversation.borrow() as branch:
                         request = yield from self._attempt(branch)
                         break
                 changes = request.changes
+                span["ctxfold.tokens"], span["ctxfold.edits"] = request.tokens, len(changes)
+                span["ctxfold.unmanaged_tokens"] = request.unmanaged_tokens
                 yield from self._after_transition()
+            telemetry.count_request(model, changes)
             return request
         finally:
             self._outgoing = None
@@ -98,17 +103,15 @@ class Preparation:
                 return self._request(branch, draft, self._conditions(branch))[0]
 
     def record(self, usage: Usage | None, refused: bool = False) -> None:
-        conversation, profile, accounts = (
-            self._conversation,
-            self._prompt.profile,
-            self._session.accounts,
-        )
+        conversation, profile = self._conversation, self._prompt.profile
         with conversation.lock:
+            was_open = self._ticket in self._session.accounts.open
             conversation.settle(self._session, self._ticket, usage, refused)
-            for warning in usage_warnings(
-                accounts.model(profile), profile, conversation.format.name
-            ):
+            model = self._session.accounts.model(profile)
+            for warning in usage_warnings(model, profile, conversation.format.name):
                 conversation.warn(*warning)
+        if usage and was_open:
+            telemetry.count_usage(profile.name, usage, self.dollars._asdict())
         conversation.report()
 
     @property
@@ -120,14 +123,13 @@ class Preparation:
         if not (refusal := read_refusal(error)) or not conversation.engine.changes_requests:
             raise as_exception(error)
         count, now = earlier.count if earlier else 0, conversation.clock()
-        sent = plain([conversation.format.dump(message) for message in request.messages])
+        media = [media for unit in self._units for media in unit.media]
+        size = sum(m.bytes for m in media) + 4 * (self._sent.tokens - sum(m.tokens for m in media))
+        images = sum(m.kind == "image" for m in media)
         with conversation.lock:
             conversation.settle(self._session, self._ticket, None, refused=True)
             model = conversation.session.accounts.model(prompt.profile)
             before = earlier.known_before if earlier else Lesson(model.ceiling, model.rules)
-            media = [m for s in sent for item in conversation.format.read(s) for m in item.media]
-            size = len(json_text(sent))
-            images = sum(m.kind == "image" for m in media)
             refused = RefusedRequest(now, self._sent.tokens, prompt.max_output, count, size, images)
             lesson = (
                 model.lesson_of(prompt.profile, refusal, refused) if count < MOST_REFUSALS else None
@@ -194,10 +196,14 @@ class Preparation:
         self._require_running()
         self._session, match = session, Match(branch, prompt.history)
         self._unsaved = match.events + (moved_tip(branch) if self._saved_in is not session else [])
-        surface = branch.refresh(prompt.profile.window)
-        if session.dropped and (hiding := match.hiding()):
-            self._commit(branch.plan_events(hiding))
-            surface = branch.refresh(prompt.profile.window)
+        window = prompt.profile.window
+        given = branch.memory_of(session.setup.profile.window, window) if session.setup else []
+        surface = branch.refresh(window)
+        if given := given + (match.hiding() if session.dropped else []):
+            self._commit(
+                branch.plan_events(given, window if window < session.largest_window else None)
+            )
+            surface = branch.refresh(window)
         attempt = Attempt(conversation.engine, session.accounts, prompt.profile, self)
         conditions, plan, draft = self._conditions(branch), branch.plan, Draft(surface)
         self._outgoing = Outgoing(prompt, conversation.engine, branch, match)
@@ -295,7 +301,7 @@ class Preparation:
             unchanged = 0
         elif draft.changes or not last or (last.tip, last.plan) != (branch.tip, branch.plan):
             unchanged -= surface.size(surface.cached)
-        self._sent = Sent(self._now, tokens, unchanged)
+        self._sent, self._units = Sent(self._now, tokens, unchanged), surface.units
         forecast = outgoing.send(surface, self._sent, overhead)
         corrected = self._session.accounts.model(prompt.profile).corrected
         request = Request(

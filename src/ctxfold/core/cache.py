@@ -80,8 +80,12 @@ class PromptCache(NamedTuple):
                 long = max(long, end) if seconds > profile.cache_seconds else long
         if rules.any_prefix:
             alive = {tokens: alive[tokens]} if tokens in alive else {}
-        elif rules.marks != "absent" and written > last and last not in asked:
-            alive.pop(last, None)  # no later request will look for it
+        elif rules.marks != "absent" and written == tokens:
+            # The ends of earlier requests are of no more use, unless they outlive this one's.
+            settled = max((end for end in asked if end < tokens), default=0)
+            for end in [end for end in alive if settled < end < tokens]:
+                if alive[end].seconds <= asked[tokens]:
+                    del alive[end]
         usage = Usage(tokens, read, written - read, cache_write_long=long - read)
         return usage, PromptCache(_thinned(sorted(alive.values())))
 

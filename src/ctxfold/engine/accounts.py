@@ -22,7 +22,7 @@ from ctxfold.engine.calibration import Calibration
 
 Purpose = Literal["request", "summary"]
 _UNLIMITED = Budget()
-T = {"afford": 1.0, "eager": 1}
+T = {"small": 400, "eager": -1}
 _DEAREST_REWRITE = 200.0
 
 
@@ -201,18 +201,20 @@ class Accounts:
         unmanaged, plain = plain.send(profile, whole, unchanged, [CacheMark(whole, seconds)], now)
         return Forecast(managed, unmanaged, cache, PromptCache(plain.entries[-1:]))
 
-    def lifetimes(self, profile: Profile, asked: float, tail_tokens: int) -> Lifetimes:
-        """Choose lifetimes for a request whose caller has `asked` for one at its end.
+    def lifetimes(self, profile: Profile, asked: float, unread: int) -> Lifetimes:
+        """Choose lifetimes for a request that writes `unread` tokens, given the caller's own.
 
-        The long one makes a write dearer. It pays for text that lasts, once there are pauses. For
-        the tail it rarely does: a pause that loses the tail makes the next fold free. But the
-        caller's long lifetime stays until the savings so far could pay for losing the tail.
+        The long lifetime makes a write dearer. It pays for text that lasts, once there is reason
+        to expect pauses. It does not pay for the tail, which the next fold removes, except in a
+        request that writes very little: that entry then covers all that came before it.
         """
         short, long = profile.cache_seconds, profile.cache.long_seconds or profile.cache_seconds
         saved = self.dollars.without_ctxfold - self.dollars.with_ctxfold
-        can_afford = saved > T["afford"] * tail_tokens * profile.write_price / 1_000_000
-        has_pauses = asked > short or self.long_pauses > 0 or (T["eager"] and can_afford)
-        return Lifetimes(long if has_pauses else short, short if can_afford else asked)
+        if not (
+            asked > short or self.long_pauses or saved > T["eager"] * self.dollars.without_ctxfold
+        ):
+            return Lifetimes(short, short)
+        return Lifetimes(long, long if unread <= T["small"] else short)
 
     def reserve(self, profile: Profile, charge: Charge) -> int:
         self.issued += 1

@@ -8,7 +8,7 @@ that rewrite, and then makes every edit after the break in the same batch.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import accumulate, islice
 
 from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Draft
@@ -50,8 +50,10 @@ class Scheduler:
         if self._folds and (is_urgent or surface.steps % _FOLD_EVERY == 0):
             self._folds.fold_if_it_pays(draft, conditions, self._old_end(surface))
         pressed = surface.tokens > _SWEEP_PRESSURE * conditions.room
-        if conditions.cache_expired or (pressed and not self._folds):
+        if pressed and not self._folds:
             self.sweep(draft, conditions, 0)
+        elif conditions.cache_expired:
+            self.sweep(draft, conditions, _first_unserved(surface, conditions))
         elif surface.steps % _SWEEP_EVERY == 0 and self._sweeps:
             self.sweep(draft, conditions, self._paying_start(surface, conditions))
 
@@ -114,6 +116,13 @@ class Scheduler:
             if gone and gain > best_gain:
                 best, best_gain = position, gain
         return best
+
+
+def _first_unserved(surface: Surface, conditions: Conditions) -> int:
+    """Return the position from which the provider will write the request afresh in any case."""
+    ends = accumulate((unit.tokens for unit in surface.units), initial=conditions.overhead)
+    served = conditions.readable(conditions.overhead + surface.size(0, surface.cached))
+    return sum(end < served for end in ends)
 
 
 def _idle(surface: Surface, unit: Unit) -> int:

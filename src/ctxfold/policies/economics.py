@@ -105,5 +105,4 @@ def _allowance(surface: Surface, conditions: Conditions) -> float:
     past = surface.plain_tokens * (surface.steps / 2 + conditions.rewrite_cost)
     unmanaged = conditions.spent_unmanaged or past
     now = surface.plain_tokens - surface.tokens - conditions.own_overhead
-    now *= 1 + conditions.rewrite_cost * conditions.cache_expired
     return _OVERSPEND * unmanaged + conditions.spent_unmanaged - conditions.spent + now
