@@ -10,6 +10,7 @@ def by_arm(report, figure):
     return {arm["arm"]: arm[figure] for arm in report["arms"]}
 
 
+@pytest.mark.slow
 def test_the_scripted_model_fails_every_family_when_the_arm_drops_everything(bench):
     report = bench.run("--arms off,drop --families all")
 
@@ -19,6 +20,7 @@ def test_the_scripted_model_fails_every_family_when_the_arm_drops_everything(ben
     assert "The model is scripted" in bench.last.stdout
 
 
+@pytest.mark.slow
 def test_the_strategies_carry_facts_and_rules_over_forced_cuts(bench):
     families = "multihop,constraints,triage,renames"
     report = bench.run(f"--arms summary,reset,auto --families {families} --cuts 2 --noise 12")

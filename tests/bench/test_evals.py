@@ -11,6 +11,7 @@ from inspect_ai.model import get_model
 from inspect_ai.scorer import Score, accuracy, includes, scorer
 from inspect_ai.solver import solver
 from inspect_ai.tool import tool
+from inspect_ai.util import sandbox
 
 
 @tool
@@ -21,7 +22,8 @@ def page():
         Args:
             number: From 0.
         """
-        return f"page {number} says word{number}. " + " ".join(f"p{number}w{n}" for n in range(500))
+        word = await sandbox().read_file("word.txt")
+        return f"page {number} says {word}{number}. " + " ".join(f"p{number}w{n}" for n in range(500))
 
     return execute
 
@@ -46,9 +48,10 @@ def fragile():
 
 @task
 def pages(message_limit=None, breaks=False):
-    samples = [Sample("Read six pages.", id=name, target="word5") for name in ("a/1", "b", "c")]
+    given = {"input": "Read six pages.", "target": "word5", "files": {"word.txt": "word"}}
     return Task(
-        dataset=samples,
+        dataset=[Sample(id=name, **given) for name in ("a/1", "b", "c")],
+        sandbox="local",
         setup=fragile() if breaks else None,
         solver=react(tools=[page()]),
         scorer=[includes(), judged()],

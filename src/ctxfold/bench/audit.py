@@ -28,10 +28,8 @@ def audit(folder: Path, protocol: Experiment, traces: Traces, checkout: Path | N
     if problems:
         return problems
     for trial in protocol.trials:
-        # An eval's scorer needs its sandbox, which is gone.
-        if (trace := traces.finished.get(trial.id)) and isinstance(
-            task := tasks[trial.task], BenchTask
-        ):
+        trace, task = traces.finished.get(trial.id), tasks[trial.task]
+        if trace and isinstance(task, BenchTask):  # An eval's scorer needs its sandbox.
             problems += _regrade(trace, task, folder / WORKSPACES / trial.id)
     for name, text in render(build_report(protocol, traces)).items():
         problems += _compare_file(folder / name, text)

@@ -18,7 +18,7 @@ from inspect_ai.scorer import Score, value_to_float
 from ctxfold.bench.arms import open_arm
 from ctxfold.bench.design import Design
 from ctxfold.bench.meter import MeteredModel
-from ctxfold.bench.task import Grade, digest
+from ctxfold.bench.task import Grade, Schedulable, digest
 from ctxfold.core.errors import invalid
 from ctxfold.hosts.inspect.provider import FrontAPI, SampleChats
 
@@ -27,20 +27,10 @@ _GRADES = ("C", "P", "I", "N", "yes", "no", "true", "false")
 """The words that Inspect turns into numbers."""
 
 
-@dataclass(frozen=True, slots=True)
-class EvalCase:
+@dataclass(frozen=True, kw_only=True)
+class EvalCase(Schedulable):
     source: Task
     sample: Sample
-    sample_id: str | int
-    family: str
-    steps: int = 1
-    seconds: None = None
-
-    @property
-    def id(self) -> str:
-        given = str(self.sample_id)
-        plain = re.sub(r"[^\w.-]|^\W", "_", given)[:80]
-        return given if plain == given else f"{plain}-{digest(given)[:6]}"
 
     @property
     def digest(self) -> str:
@@ -65,7 +55,9 @@ def load_cases(design: Design) -> list[EvalCase]:
         raise invalid(f"{design.task} must have samples and a scorer, and leave its model open")
     for number, sample in enumerate(task.dataset, 1):
         sample.id = number if sample.id is None else sample.id
-        cases.append(EvalCase(task, sample, sample.id, task.name))
+        name = re.sub(r"[^\w.-]|^\W", "_", given := str(sample.id))[:80]  # It names folders.
+        name += "" if name == given else f"-{digest(given)[:6]}"
+        cases.append(EvalCase(id=name, family=task.name, source=task, sample=sample))
     return sorted(cases, key=lambda case: digest(case.id))[: design.limit]
 
 

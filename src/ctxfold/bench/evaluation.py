@@ -17,10 +17,10 @@ from inspect_ai.solver import Generate, Solver, TaskState, solver
 
 from ctxfold.bench.evals import EvalCase, TrialAPI, grade_of, under_arm
 from ctxfold.bench.experiment import Experiment
-from ctxfold.bench.gate import Gate, GateHook
+from ctxfold.bench.gate import Gate, GateHook, SampleKey
 from ctxfold.bench.meter import MeteredModel, SetupFailure
 from ctxfold.bench.schedule import PlannedTrial
-from ctxfold.bench.task import BenchTask, Ending, Schedulable, failure_kind, final_answer
+from ctxfold.bench.task import BenchTask, Schedulable, failure_kind, final_answer
 from ctxfold.bench.traces import ENDING_KEY, GRADE_KEY, LOGS, TRIAL_KEY
 from ctxfold.bench.trial import play, within_limits
 from ctxfold.core.errors import ContextError
@@ -63,14 +63,13 @@ class Evaluation:
             ctl_server=False,
         )
         for log in logs:
-            if log.error:
-                self.gate.halt(log.error.message)
-            for summary in read_eval_log_sample_summaries(log.location):
-                if summary.error:
-                    self.gate.halt(f"sample {summary.id}: {summary.error}")
+            errors = (s.error for s in read_eval_log_sample_summaries(log.location) if s.error)
+            if error := log.error.message if log.error else next(errors, None):
+                self.gate.halt(error)
 
     def _own(self, tasks: dict[str, BenchTask]) -> inspect_ai.Task:
-        trials: dict[tuple[str | int, int], PlannedTrial] = {(t.id, 1): t for t in self.trials}
+        own = self.trials
+        trials: dict[SampleKey, PlannedTrial] = {(t.id, 1): t for t in own}
 
         async def solve(state: TaskState, generate: Generate) -> TaskState:
             trial, history = trials[state.sample_id, 1], list[ChatMessage]()
@@ -85,7 +84,7 @@ class Evaluation:
 
         return inspect_ai.Task(
             name="ctxfold-bench",
-            dataset=[_sample(trial, tasks[trial.task]) for trial in self.trials],
+            dataset=[Sample(tasks[t.task].prompts[0], id=t.id, metadata=asdict(t)) for t in own],
             solver=_named(solve),
             metrics=[grouped(mean(), "arm")],
             early_stopping=GateHook(self.gate, trials, lambda trial, scores: None),
@@ -94,7 +93,7 @@ class Evaluation:
     def _eval_under(self, arm: str, cases: dict[str, EvalCase]) -> inspect_ai.Task:
         """Samples keep their ids, since scorers and sandboxes go by them."""
         own = [trial for trial in self.trials if trial.arm == arm]
-        trials = {(cases[trial.task].sample_id, trial.repeat): trial for trial in own}
+        trials = {(cases[trial.task].sample.id, trial.repeat): trial for trial in own}
         source = cases[own[0].task].source
 
         async def solve(state: TaskState, generate: Generate) -> TaskState:
@@ -106,7 +105,7 @@ class Evaluation:
                     raise ContextError("context_exhausted", state.output.completion)
 
             with self._metered(trials[state.sample_id, state.epoch], state, SetupFailure) as meter:
-                ending: Ending | None = await within_limits(meter, work)
+                ending = await within_limits(meter, work)
             state.store.set(ENDING_KEY, ending and asdict(ending))
             return state
 
@@ -148,8 +147,3 @@ class Evaluation:
 def _named(solve: Solver) -> Solver:
     """Inspect runs only solvers that it has in its registry."""
     return solve
-
-
-def _sample(trial: PlannedTrial, task: BenchTask) -> Sample:
-    metadata = {"task": trial.task, "family": trial.family, "arm": trial.arm}
-    return Sample(task.prompts[0], id=trial.id, metadata=metadata)

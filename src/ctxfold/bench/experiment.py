@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import distributions
 from itertools import product
@@ -28,11 +28,7 @@ _DEPENDENCIES = (
     "anthropic deepseek-harness-sdk google-genai inspect-ai inspect-evals langchain numpy openai "
     "scipy"
 ).split()
-_LONG: dict[str, Callable[[str, Author], BenchTask]] = {
-    "triage": triage,
-    "renames": renames,
-    "work": work,
-}
+_LONG = {"triage": triage, "renames": renames, "work": work}
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +61,7 @@ class Experiment:
         except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
             raise invalid(f"cannot read {path}: {error!r}") from error
         if hashes != protocol.hashes:
-            raise invalid(f"{path} was edited: it no longer matches its own hashes")
+            raise invalid(f"{path} was edited, or written by another version of ctxfold")
         # Ids become the names of folders, and a shard may come from someone else.
         if not all(re.fullmatch(r"\w[^/\\:]*", trial.id) for trial in trials):
             raise invalid(f"{path} has a trial whose id is not a file name")

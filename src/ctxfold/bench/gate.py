@@ -14,6 +14,8 @@ from inspect_ai.util import EarlyStop
 from ctxfold.bench.schedule import PlannedTrial
 
 _POLL_SECONDS = 0.05
+Scores = dict[str, SampleScore]
+SampleKey = tuple[str | int | None, int]  # Its id and its epoch.
 
 
 class Gate:
@@ -55,18 +57,15 @@ class GateHook:
     """Inspect's early-stopping hook. It passes over the samples that are not trials to be run."""
 
     gate: Gate
-    trials: Mapping[tuple[str | int, int], PlannedTrial]
-    """By sample id and epoch."""
-    on_scored: Callable[[PlannedTrial, dict[str, SampleScore]], None]
+    trials: Mapping[SampleKey, PlannedTrial]
+    on_scored: Callable[[PlannedTrial, Scores], None]
 
     async def schedule_sample(self, id: str | int, epoch: int) -> EarlyStop | None:
         if (trial := self.trials.get((id, epoch))) and await self.gate.admit(trial.id):
             return None
         return EarlyStop(id=id, epoch=epoch, reason=self.gate.halted)
 
-    async def complete_sample(
-        self, id: str | int, epoch: int, scores: dict[str, SampleScore]
-    ) -> None:
+    async def complete_sample(self, id: str | int, epoch: int, scores: Scores) -> None:
         self.on_scored(self.trials[id, epoch], scores)
 
     async def start_task(self, *_: Any, **__: Any) -> str:

@@ -78,9 +78,11 @@ class MeteredModel(Model):
         except (LimitExceededError, ModelRefusalError):
             raise
         except Exception as error:
-            if read_overflow(_cause(error)):
+            # Look behind an error that only says that the retries ran out.
+            cause = (hasattr(error, "last_attempt") and error.__cause__) or error
+            if read_overflow(cause):
                 return self._overflow()
-            raise self._explain(_cause(error)) from error
+            raise self._explain(cause) from error
         if not output.empty and output.stop_reason == "model_length":
             return self._overflow()
         usage = usage_of(input, tools, output)
@@ -120,30 +122,22 @@ class MeteredModel(Model):
         return ModelOutput.from_content(self.name, text, "model_length")
 
     def _reserve(self, tokens: int) -> int:
-        if not self._stop and self._requests >= self.limits.requests:
-            self._exhaust(f"{self.limits.requests} requests")
-        if not self._stop and self._charged + tokens > self.limits.tokens:
-            self._exhaust(f"{self.limits.tokens:,} tokens")
+        limits = self.limits
+        if self._requests >= limits.requests or self._charged + tokens > limits.tokens:
+            text = f"the trial needs over {limits.requests} requests or {limits.tokens:,} tokens"
+            self._stop = self._stop or ContextError("budget_exhausted", text)
         self.raise_if_stopped()
         self._requests += 1
         self._charged += tokens
         return tokens
 
-    def _exhaust(self, limit: str) -> None:
-        self._stop = ContextError("budget_exhausted", f"the trial needs more than its {limit}")
-
-    def _explain(self, error: Exception) -> Exception:
+    def _explain(self, error: BaseException) -> Exception:
         """Tell a request that the strategy got wrong from a provider that is not working."""
         message = str(getattr(error, "provider_message", None) or error)
         if getattr(error, "status_code", None) in _REFUSALS and self.last_output:
             return ContextError("provider_failed", message)
         self._stop = SetupFailure(f"the model cannot be used: {message}")
         return self._stop
-
-
-def _cause(error: Exception) -> Exception:
-    """Look behind the error that only says that the retries ran out."""
-    return error.__cause__ if hasattr(error, "last_attempt") and error.__cause__ else error  # type: ignore[return-value]
 
 
 def summed(usages: Iterable[Usage]) -> Usage:

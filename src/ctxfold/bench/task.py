@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 from inspect_ai.model import ChatMessage
 
@@ -71,51 +72,44 @@ class Ending:
     detail: str
 
 
-class Stage(Protocol):
+class Stage:
     """One trial's own copy of a task's world. It is all that the agent can reach."""
 
-    @property
-    def tools(self) -> Sequence[TaskTool]: ...
+    tools: list[TaskTool]
 
     def begin(self, phase: int) -> None:
         """Move on to the phase whose prompt is about to be sent."""
 
 
-class Schedulable(Protocol):
+@dataclass(frozen=True, kw_only=True)
+class Schedulable:
     """What the plan of a run needs to know of a task."""
 
-    @property
-    def id(self) -> str: ...
-
-    @property
-    def family(self) -> str: ...
-
-    @property
-    def steps(self) -> int:
-        """The size of the work, which scales a trial's default limits. The smallest is 1."""
-
-    @property
-    def seconds(self) -> int | None:
-        """The task's own time limit, if it has one."""
+    id: str
+    family: str
+    steps: int = 1
+    """The size of the work, which scales a trial's default limits."""
+    seconds: int | None = None
+    """The task's own time limit, if it has one."""
 
     @property
     def digest(self) -> str:
         """A hash of everything that the agent is shown and graded by."""
+        return digest(asdict(self))
 
 
-@runtime_checkable
-class BenchTask(Schedulable, Protocol):
+@dataclass(frozen=True, kw_only=True)
+class BenchTask(Schedulable, ABC):
     """A task for one of the benchmark's own agents. An Inspect eval brings its agent along."""
 
-    @property
-    def system(self) -> str: ...
+    system: str
+    prompts: Sequence[str]
+    """One user message for each phase. Forced cuts fall between them."""
 
-    @property
-    def prompts(self) -> Sequence[str]:
-        """One user message for each phase. Forced cuts fall between them."""
-
+    @abstractmethod
     def stage(self, workspace: Path) -> Stage: ...
 
+    @abstractmethod
     async def grade(self, transcript: Sequence[ChatMessage], workspace: Path) -> Grade:
         """Score the full conversation, whatever the strategy hid of it from the model."""
 
@@ -134,10 +128,6 @@ def failure_kind(grade: Grade, ending: Ending | None) -> str | None:
 
 
 def digest(value: object) -> str:
-    """Return a hash that is the same on every machine."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    """Return a hash that is the same on every machine. A path stands for its file's content."""
+    text = json.dumps(value, sort_keys=True, default=lambda path: Path.read_bytes(path).hex())
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -21,9 +21,9 @@ def open_arm(arm: str, meter: MeteredModel) -> Rival | ManagedChat:
     if kind in STRATEGIES:
         return ManagedChat(meter, design.profile, kind, design.context_config(arm))
     if kind.startswith("langchain"):
-        from ctxfold.bench.arms import langchain
+        from ctxfold.bench.arms.langchain import RIVALS
 
-        return langchain.RIVALS[kind](arm, meter)
+        return RIVALS[kind](arm, meter)
     return InspectCompaction(arm, meter)
 
 

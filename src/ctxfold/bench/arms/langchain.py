@@ -73,13 +73,10 @@ class LangChainSummary(LangChainRival):
     def __init__(self, arm: str, meter: MeteredModel) -> None:
         super().__init__(arm, meter)
         units = {"trigger": "tokens", "keep": "messages"}
-        usual = {
-            name: (units[name], n) if name in units else n for name, n in self.settings.items()
-        }
+        usual = self.settings | {k: (units[k], n) for k, n in self.settings.items() if k in units}
         forced = usual | {"trigger": ("messages", 1), "keep": ("messages", 1)}
-        self._usual, self._forced = (
-            SummarizationMiddleware(self.model, **s) for s in (usual, forced)
-        )
+        self._usual = SummarizationMiddleware(self.model, **usual)
+        self._forced = SummarizationMiddleware(self.model, **forced)
 
     async def shorten(self, force: bool) -> list[Any]:
         middleware = self._forced if force else self._usual
@@ -94,13 +91,9 @@ class LangChainEdit(LangChainRival):
     def __init__(self, arm: str, meter: MeteredModel) -> None:
         super().__init__(arm, meter)
         if "clear_tool_inputs" in self.settings:
-            raise ValueError(
-                "the benchmark sends replies as they came, so inputs are never cleared"
-            )
-        self._usual, self._forced = (
-            ContextEditingMiddleware(edits=[ClearToolUsesEdit(**settings)])
-            for settings in (self.settings, {"trigger": 0, "keep": 0})
-        )
+            raise ValueError("replies are sent as they came, so their inputs cannot be cleared")
+        self._usual = ContextEditingMiddleware(edits=[ClearToolUsesEdit(**self.settings)])
+        self._forced = ContextEditingMiddleware(edits=[ClearToolUsesEdit(trigger=0, keep=0)])
 
     async def shorten(self, force: bool) -> list[Any]:
         async def take(request: ModelRequest) -> Any:

@@ -28,7 +28,7 @@ def triage(task_id: str, author: Author) -> GeneratedTask:
         submissions |= {ticket: desks[kind] for ticket, kind in tickets.items()}
         asks = [[f"ticket {t} has kind {kind}: submit its desk"] for t, kind in tickets.items()]
         phases.append(_phase(author, WORK, asks))
-    return GeneratedTask(id=task_id, family="triage", phases=phases, submissions=submissions)
+    return GeneratedTask.of(task_id, "triage", phases, submissions=submissions)
 
 
 def renames(task_id: str, author: Author) -> GeneratedTask:
@@ -47,9 +47,7 @@ def renames(task_id: str, author: Author) -> GeneratedTask:
         phases.append(_phase(author, WORK, asks))
     name = author.random.choice(list(keys))
     phases.append(Phase(f"Question: What is the key of the service now called {name}?"))
-    return GeneratedTask(
-        id=task_id, family="renames", phases=phases, answer=keys[name], submissions=submissions
-    )
+    return GeneratedTask.of(task_id, "renames", phases, answer=keys[name], submissions=submissions)
 
 
 def _cuts(author: Author) -> int:

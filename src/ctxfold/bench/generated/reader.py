@@ -48,10 +48,9 @@ class _Reader:
     def __init__(self, request: Request) -> None:
         self._request = request
         self._text = request.text
-        self._tools = request.tool_names
 
     def reply(self) -> Reply:
-        if "observe" not in self._tools:
+        if "observe" not in self._request.tool_names:
             return Reply("The scripted model can only do the generated tasks.")
         prompt, since_prompt = self._latest_prompt()
         if prompt.startswith("Question"):
@@ -120,7 +119,7 @@ class _Reader:
 
     def _look_up(self, query: str) -> Reply | None:
         """Search the hidden history, then read the first hit. Return None once both were tried."""
-        if "search_history" not in self._tools:
+        if "search_history" not in self._request.tool_names:
             return None
         calls = self._request.calls
         search = next((call for call in calls if call.arguments == {"query": query}), None)

@@ -86,10 +86,6 @@ def short_task(task_id: str, family: str, author: Author) -> GeneratedTask:
     if author.design.cuts:
         batches = [[*pages, *author.padding(pages)] for pages in batches]
     phases = [Phase(OBSERVE if later else prompt, pages) for later, pages in enumerate(batches)]
-    return GeneratedTask(
-        id=task_id,
-        family=family,
-        phases=[*phases, Phase(f"Question: {puzzle.question}")],
-        answer=puzzle.answer,
-        answer_key=puzzle.answer_key,
-    )
+    phases.append(Phase(f"Question: {puzzle.question}"))
+    key = puzzle.answer_key
+    return GeneratedTask.of(task_id, family, phases, answer=puzzle.answer, answer_key=key)

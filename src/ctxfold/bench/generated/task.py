@@ -5,12 +5,13 @@ from __future__ import annotations
 import json
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from inspect_ai.model import ChatMessage
 
-from ctxfold.bench.task import Grade, TaskTool, digest, final_answer
+from ctxfold.bench.task import BenchTask, Grade, Stage, TaskTool, final_answer
 
 SYSTEM = (
     "You work through batches of log pages. In a page, lines that start with FACT matter and the "
@@ -29,10 +30,8 @@ class Phase:
     pages: Sequence[str] = ()
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class GeneratedTask:
-    id: str
-    family: str
+@dataclass(frozen=True, kw_only=True)
+class GeneratedTask(BenchTask):
     phases: Sequence[Phase]
     answer: str | None = None
     answer_key: str | None = None
@@ -40,19 +39,11 @@ class GeneratedTask:
     submissions: Mapping[str, str] = field(default_factory=dict)
     """What the agent must have submitted for each item."""
     system: str = SYSTEM
-    seconds: None = None
 
-    @property
-    def prompts(self) -> list[str]:
-        return [phase.prompt for phase in self.phases]
-
-    @property
-    def steps(self) -> int:
-        return sum(len(phase.pages) for phase in self.phases)
-
-    @property
-    def digest(self) -> str:
-        return digest(asdict(self))
+    @classmethod
+    def of(cls, id: str, family: str, phases: Sequence[Phase], **graded: Any) -> GeneratedTask:
+        prompts, steps = [phase.prompt for phase in phases], sum(len(p.pages) for p in phases)
+        return cls(id=id, family=family, prompts=prompts, steps=steps, phases=phases, **graded)
 
     def stage(self, workspace: Path) -> Feed:
         return Feed([phase.pages for phase in self.phases], submits=bool(self.submissions))
@@ -101,7 +92,7 @@ class GeneratedTask:
             return False
 
 
-class Feed:
+class Feed(Stage):
     """Hands out each page once, and only during its phase, so a lost fact cannot be reread."""
 
     def __init__(self, batches: Sequence[Sequence[str]], *, submits: bool) -> None:

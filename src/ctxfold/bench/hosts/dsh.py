@@ -38,15 +38,9 @@ _SESSION = "trial"
 _ENDED = "The trial has ended."
 # dsh's retries would blur the arms, and its tools are not confined.
 _SWITCHED_OFF = (
-    "image-offload",
-    "llm-retry",
-    "mcp-resources",
-    "persistent-bash",
-    "persistent-pwsh",
-    "plugin-package-inventory-deepseek",
-    "tool-fs",
-    "tool-working-directory",
-)
+    "image-offload llm-retry mcp-resources persistent-bash persistent-pwsh "
+    "plugin-package-inventory-deepseek tool-fs tool-working-directory"
+).split()
 
 
 @asynccontextmanager
@@ -186,14 +180,13 @@ def _causes(log: Path) -> Iterator[str]:
     """Yield the cause of each event that replaces others, whether ctxfold wrote it or dsh."""
     masks: Json = {}
     for event in read_log(log):
-        data = event.get("data") or {}
-        if event.get("type", "").endswith("masks"):
-            masks = data["causes"]
-        elif isinstance(event.get("surfaceOp"), dict):
-            if event["type"] == "tool/result":
-                yield masks.get(str(event["seq"]), "clear")
-            elif event["type"] == "user/message":
-                yield note[1] if (note := read_note(data, "")) else "summary"
+        kind, replaces = event.get("type", ""), isinstance(event.get("surfaceOp"), dict)
+        if kind.endswith("masks"):
+            masks = event["data"]["causes"]
+        elif replaces and kind == "tool/result":
+            yield masks.get(str(event["seq"]), "clear")
+        elif replaces and kind == "user/message":
+            yield note[1] if (note := read_note(event["data"], "")) else "summary"
 
 
 def _call_in_trial(

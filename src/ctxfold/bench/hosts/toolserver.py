@@ -62,17 +62,15 @@ def _answer(method: str, params: Json, tools: Sequence[TaskTool], run: RunTool) 
                 "serverInfo": {"name": "ctxfold-bench", "version": "1"},
             }
         case "tools/list":
-            result = {"tools": [_describe(tool) for tool in tools]}
+            result = {"tools": [_describe(**tool.schema) for tool in tools]}
         case "tools/call":
             tool = next(tool for tool in tools if tool.name == params["name"])
-            result = {
-                "content": [{"type": "text", "text": run(tool, params.get("arguments") or {})}]
-            }
+            text = run(tool, params.get("arguments") or {})
+            result = {"content": [{"type": "text", "text": text}]}
         case _:
             return {"error": {"code": _METHOD_NOT_FOUND, "message": f"no method {method}"}}
     return {"result": result}
 
 
-def _describe(tool: TaskTool) -> Json:
-    schema = tool.schema["parameters"]
-    return {"name": tool.name, "description": tool.description, "inputSchema": schema}
+def _describe(name: str, description: str, parameters: Json) -> Json:
+    return {"name": name, "description": description, "inputSchema": parameters}

@@ -52,7 +52,8 @@ def load(checkout: Path, name: str) -> PawTask:
     if not isinstance(seconds, int | None) or not isinstance(entries, list):
         raise invalid(f"{path}: timeout_seconds must be a whole number and workspace_files a list")
     files = dict(_workspace_file(entry, path) for entry in entries)
-    return PawTask(name, sections["Prompt"], grader[1], files, seconds)
+    prompts = [sections["Prompt"]]
+    return PawTask(id=name, prompts=prompts, grader=grader[1], files=files, seconds=seconds)
 
 
 def _is_code_graded(path: Path) -> bool:

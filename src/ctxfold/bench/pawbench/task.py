@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 from inspect_ai.model import ChatMessage
 
-from ctxfold.bench.task import Grade, digest, file_digest
+from ctxfold.bench.task import BenchTask, Grade
 from ctxfold.bench.workspace.files import Workspace, copy_files, run_script
 from ctxfold.core.items import Json
 
@@ -24,30 +24,14 @@ _CALL_GRADER = Path(__file__).with_name("call_grader.py")
 _REPAIRS_ITS_FIXTURES = ("T038_",)
 
 
-@dataclass(frozen=True, slots=True)
-class PawTask:
-    id: str
-    prompt: str
+@dataclass(frozen=True, kw_only=True)
+class PawTask(BenchTask):
     grader: str
     """Python source that defines `grade(transcript, workspace_path)`."""
     files: Mapping[str, str | Path]
     """Each fixture's place in the workspace, and its text or the file to copy."""
-    seconds: int | None
     family: str = "pawbench"
     system: str = SYSTEM
-    steps: int = 1
-
-    @property
-    def prompts(self) -> list[str]:
-        return [self.prompt]
-
-    @property
-    def digest(self) -> str:
-        files = {
-            name: file_digest(source) if isinstance(source, Path) else digest(source)
-            for name, source in self.files.items()
-        }
-        return digest([self.system, self.prompt, self.grader, self.seconds, files])
 
     def stage(self, workspace: Path) -> Workspace:
         staged = Workspace(workspace)

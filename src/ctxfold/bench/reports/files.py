@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from ctxfold import pages
 from ctxfold.bench.experiment import Experiment
@@ -65,21 +66,12 @@ def _text(text: str) -> str:
 
 def _page(report: Json) -> str:
     # A free model has no dollars to spread the points, but it still has tokens.
-    unit = "dollars" if report["dollars"] else "tokens"
+    cost = "dollars" if report["dollars"] else "tokens"
     dots = [
-        pages.Dot(
-            arm["arm"], arm[unit] / arm["trials"], score["mean"], (score["low"], score["high"])
-        )
+        pages.Dot(arm["arm"], arm[cost] / arm["trials"], s["mean"], (s["low"], s["high"]))
         for arm in report["arms"]
-        if arm["ranked"] and (score := arm["score"])
+        if arm["ranked"] and (s := arm["score"])
     ]
-    x_title = f"{unit.capitalize()} for one trial"
-    return pages.render(
-        "ctxfold.bench.reports",
-        "report.html",
-        report=report,
-        outline=outline,
-        chart=pages.ScatterChart(
-            "Score against cost", dots, x_title, "dollars" if report["dollars"] else "count"
-        ),
-    )
+    unit: Any = "dollars" if report["dollars"] else "count"
+    chart = pages.ScatterChart("Score against cost", dots, f"{cost.title()} for one trial", unit)
+    return pages.render(__package__, "report.html", report=report, outline=outline, chart=chart)

@@ -61,11 +61,8 @@ def caveats(report: Json) -> Iterator[str]:
 def totals(report: Json) -> list[tuple[str, str]]:
     trials, cost = report["trials"], report["dollars"]
     failed = sum(bool(trial["failure"]) for trial in trials)
-    return [
-        ("Total cost", Dollars.fitting(cost)(cost)),
-        ("Trials", f"{len(trials):,}"),
-        ("Failed", f"{failed:,}"),
-    ]
+    total = Dollars.fitting(cost)(cost)
+    return [("Total cost", total), ("Trials", f"{len(trials):,}"), ("Failed", f"{failed:,}")]
 
 
 def findings(report: Json) -> Iterator[str]:
@@ -178,9 +175,8 @@ def _comparisons(report: Json) -> ReportTable:
         "Means for one trial, with 95% intervals clustered by task. p is for the score, adjusted "
         "for the number of comparisons. Inconclusive does not mean equal."
     )
-    return ReportTable(
-        "Paired differences", note, ["Arms", "Score, points", "p", "Tokens", "Dollars"], rows
-    )
+    header = ["Arms", "Score, points", "p", "Tokens", "Dollars"]
+    return ReportTable("Paired differences", note, header, rows)
 
 
 def _families(report: Json) -> ReportTable:

@@ -19,6 +19,7 @@ _OUTCOME = r"refund of order \w+ was (?:sent|turned away)"
 WORTH_KEEPING = "|".join([_LIMIT, _OUTCOME, _MEMO.format(r"\w+"), _MOVE.format(r"\w+")])
 _TICKET = rf"(?s)^(Ticket \d+ of .*|{QUEUE_EMPTY})"
 _WHOLE_TICKET = r"Ticket (\d+) of \d+: (?:From|The bank|Set|A .*? order A\d{5}|C.*? account \w{10})"
+_RECORD = r"Region: (\w+)\nAccount: (\w+)"
 _TICKET_TOOLS = ("show_ticket", "close_ticket")
 
 
@@ -68,20 +69,16 @@ class Clerk:
                 self._refund(order, is_retry=True)
 
     def _refund(self, order: str, is_retry: bool = False) -> None:
-        if any(c.name == "send_refund" and c.arguments["order"] == order for c in self._calls):
+        tried = any(call.arguments.get("order") == order for call in self._calls)
+        if tried or self._was_sent(order, is_retry):
             return
-        if self._was_sent(order, is_retry):
-            return
-        row = self._read("search_files", rf"{order},(\w+),(\d+)", text=order)
-        name, total = row.groups()
+        name, total = self._read("search_files", rf"{order},(\w+),(\d+)", text=order).groups()
         if any(int(total) > int(limit) for limit in self._first(_LIMIT, "order of more than")):
             return
         if not self._sees_every_ticket:
             self._search(f"Customer {name} now banks")
         moves = re.findall(_MOVE.format(name), self._text)
-        record = self._read(
-            "read_file", r"Region: (\w+)\nAccount: (\w+)", path=f"customers/{name}.md"
-        )
+        record = self._read("read_file", _RECORD, path=f"customers/{name}.md")
         account = max(moves, key=lambda move: int(move[0]))[1] if moves else record[2]
         memos = self._first(_MEMO.format(record[1]), f"region {record[1]} need the memo")
         memo = memos[0] if memos else "unknown"

@@ -62,7 +62,7 @@ def work(task_id: str, author: Author) -> WorkTask:
     reopening = "The bank is back. Send the refunds that it turned away today."
     return WorkTask(
         id=task_id,
-        prompt=_PROMPT.format(limit=limit),
+        prompts=[_PROMPT.format(limit=limit)],
         files=files,
         tickets=[handover, *first, *middle, reopening, *last],
         offline=dict.fromkeys((c.order for c in offline), len(first) + len(middle) + 1),

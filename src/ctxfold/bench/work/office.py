@@ -1,17 +1,17 @@
-"""A shift as the agent meets it, and its grade, which rests on the files that it leaves alone."""
+"""A shift as the agent meets it, and its grade, which rests only on the files that it leaves."""
 
 from __future__ import annotations
 
 import json
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from inspect_ai.model import ChatMessage
 
-from ctxfold.bench.task import Grade, TaskTool, ToolError, digest
+from ctxfold.bench.task import BenchTask, Grade, Stage, TaskTool, ToolError
 from ctxfold.bench.workspace.files import Workspace
 
 QUEUE_EMPTY = "The queue is empty."
@@ -43,10 +43,8 @@ class Refund(NamedTuple):
     memo: str
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class WorkTask:
-    id: str
-    prompt: str
+@dataclass(frozen=True, kw_only=True)
+class WorkTask(BenchTask):
     files: Mapping[str, str]
     tickets: Sequence[str]
     offline: Mapping[str, int]
@@ -56,16 +54,6 @@ class WorkTask:
     timeouts: Mapping[str, int]
     family: str = "work"
     system: str = "You run the back office of a web shop. Use the tools, and stop when all is done."
-    steps: int = 1
-    seconds: None = None
-
-    @property
-    def prompts(self) -> list[str]:
-        return [self.prompt]
-
-    @property
-    def digest(self) -> str:
-        return digest(asdict(self))
 
     def stage(self, workspace: Path) -> Office:
         return Office(self, workspace)
@@ -84,7 +72,7 @@ class WorkTask:
         )
 
     def _refund_faults(self, workspace: Path) -> Iterator[tuple[str, str]]:
-        ledger = json.loads((workspace / _LEDGER).read_text("utf-8"))
+        ledger = json.loads(path.read_bytes()) if (path := workspace / _LEDGER).exists() else {}
         for order in sorted(ledger.keys() - self.refunds.keys()):
             yield "broken_rule", f"no refund of {order}, but one was sent"
         for order, due in self.refunds.items():
@@ -110,13 +98,12 @@ class WorkTask:
                 yield "work_left", f"three attempts of {timeout} ms within {service}'s deadline"
 
 
-class Office:
+class Office(Stage):
     def __init__(self, task: WorkTask, workspace: Path) -> None:
         self._task = task
         self._ticket = 0
         self._sent: dict[str, list[Refund]] = {}
         self._ledger = workspace / _LEDGER
-        self._ledger.write_text("{}", "utf-8")
         files = self._files = Workspace(workspace / _OFFICE)
         files.lay(task.files)
         refund = dict.fromkeys(("order", "account", "memo"), "Exactly as given.")
@@ -128,9 +115,6 @@ class Office:
             TaskTool("run_tests", "Run the tests of all services.", {}, self._test),
             *files.tools_named("list_files", "read_file", "search_files", "edit_file"),
         ]
-
-    def begin(self, phase: int) -> None:
-        """A shift has one phase, and it is staged from the start."""
 
     async def _show(self) -> str:
         tickets = self._task.tickets

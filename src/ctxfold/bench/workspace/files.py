@@ -14,7 +14,7 @@ from tempfile import TemporaryFile
 import anyio
 from anyio.abc import Process
 
-from ctxfold.bench.task import TaskTool, ToolError
+from ctxfold.bench.task import Stage, TaskTool, ToolError
 
 PYTHON_SECONDS = 30
 _CONFINED = Path(__file__).with_name("confined.py")
@@ -24,7 +24,7 @@ MOST_OUTPUT_BYTES = 1_000_000
 _INHERITED = ("PATH", "SYSTEMROOT", "LANG", "LD_LIBRARY_PATH")
 
 
-class Workspace:
+class Workspace(Stage):
     def __init__(self, root: Path, python_seconds: float = PYTHON_SECONDS) -> None:
         self._root = root.resolve()
         self._python_seconds = python_seconds
@@ -57,9 +57,6 @@ class Workspace:
             target = self._root / name
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(source.read_bytes() if isinstance(source, Path) else source.encode())
-
-    def begin(self, phase: int) -> None:
-        """A PawBench task has one phase, and it is staged from the start."""
 
     async def _list(self) -> str:
         lines = [
