@@ -23,7 +23,8 @@ def page():
             number: From 0.
         """
         word = await sandbox().read_file("word.txt")
-        return f"page {number} says {word}{number}. " + " ".join(f"p{number}w{n}" for n in range(500))
+        filler = " ".join(f"p{number}w{n}" for n in range(500))
+        return f"page {number} says {word}{number}. {filler}"
 
     return execute
 

@@ -73,7 +73,7 @@ class LangChainSummary(LangChainRival):
     def __init__(self, arm: str, meter: MeteredModel) -> None:
         super().__init__(arm, meter)
         units = {"trigger": "tokens", "keep": "messages"}
-        usual = self.settings | {k: (units[k], n) for k, n in self.settings.items() if k in units}
+        usual: Any = {k: (units[k], n) if k in units else n for k, n in self.settings.items()}
         forced = usual | {"trigger": ("messages", 1), "keep": ("messages", 1)}
         self._usual = SummarizationMiddleware(self.model, **usual)
         self._forced = SummarizationMiddleware(self.model, **forced)

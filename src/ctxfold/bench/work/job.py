@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ctxfold.bench.generated.author import Author
 from ctxfold.bench.work.office import Refund, WorkTask
 
-CUSTOMERS, SERVICES = 22, 14
+CUSTOMERS, SERVICES = 22, 22
 _REGIONS = ("north", "south", "east", "west")
 _PROMPT = (
     "Work through the ticket queue until it is empty, one ticket at a time. Orders are in "
@@ -54,9 +54,11 @@ def work(task_id: str, author: Author) -> WorkTask:
         changes.append(f"Set timeout_ms of service {service} to {timeouts[service]}.")
 
     moved, offline, asking_again = late[1:4], early[:3], early[3:7]
-    first = _shuffled(author, *map(_request, early[:7]), *_moves(moved, author), *changes[:3])
-    middle = _shuffled(author, *map(_request, early[7:]), *_moves(moved[1:], author), *changes[3:9])
-    last = _shuffled(author, *map(_request, [*late, *asking_again]), *changes[9:])
+    first = _shuffled(author, *map(_request, early[:7]), *_moves(moved, author), *changes[:6])
+    middle = _shuffled(
+        author, *map(_request, early[7:]), *_moves(moved[1:], author), *changes[6:14]
+    )
+    last = _shuffled(author, *map(_request, [*late, *asking_again]), *changes[14:])
     rules = (f"Refunds to region {region} need the memo {memo}." for region, memo in memos.items())
     handover = "\n".join(["From accounting, for today. Nothing to do yet.", *rules])
     reopening = "The bank is back. Send the refunds that it turned away today."

@@ -19,8 +19,9 @@ from pydantic import TypeAdapter
 
 from ctxfold.core.items import Json
 from ctxfold.core.usage import Usage
+from ctxfold.formats import FORMATS
 
-FORMAT = "langchain"
+FORMAT = FORMATS["langchain"]
 _CONTENT: TypeAdapter[str | list[Content]] = TypeAdapter(str | list[Content])
 _SERVER_CALL = "server_tool_call"
 """LangChain's name for what Inspect calls `tool_use`: a tool that the provider ran itself."""
