@@ -48,7 +48,7 @@ def test_with_its_own_defaults_auto_folds_for_cost_and_solves_what_drop_does_not
     assert report["design"]["window"] == 1_000_000
     assert off["requests"] >= 100
     assert off["causes"] == {}
-    assert auto["causes"]["cost"] >= 2
+    assert auto["causes"]["cost"] >= auto["cuts"] >= 2
     assert auto["causes"].keys() <= {"cost", "repeat"}
     assert auto["dollars"] < off["dollars"]
     bench("audit out")

@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -98,6 +100,25 @@ def test_an_unchanged_agent_outlasts_its_window_and_recalls_without_knowing_it(r
     database = open_database(store)
     assert database.sessions() == [edits[0]["session"]]
     database.close()
+
+
+@pytest.mark.slow
+def test_inspects_own_command_finds_the_provider_without_an_import(run, tmp_path):
+    (tmp_path / "hello.py").write_text(
+        "from inspect_ai import Task, task\n"
+        "from inspect_ai.agent import react\n"
+        "from inspect_ai.dataset import Sample\n"
+        "@task\n"
+        "def hello(): return Task([Sample('Hello.')], solver=react())\n"
+    )
+    submit = Reply(calls=[ToolCall("submit", {"answer": "Hello."})])
+    command = "-m inspect_ai._cli.main eval hello.py --model ctxfold/anthropic/claude-sonnet-5-5"
+
+    with ScriptedModel(lambda request: submit) as server:
+        options = ["--model-base-url", server.base_url, "-M", "settings={tools: {prefix: c_}}"]
+        subprocess.run([sys.executable, *command.split(), *options], cwd=tmp_path, check=True)
+
+    assert {"submit", "c_recall"} <= set(server.requests[0].tool_names)
 
 
 def test_a_reply_that_calls_both_sides_tools_comes_back_whole_in_later_requests(run):

@@ -177,12 +177,14 @@ def _keep_logs(home: Path, destination: Path) -> None:
 
 
 def _causes(log: Path) -> Iterator[str]:
-    """Yield the cause of each event that replaces others, whether ctxfold wrote it or dsh."""
+    """Yield the cause of each edit, whether ctxfold made it or dsh."""
     masks: Json = {}
     for event in read_log(log):
         kind, replaces = event.get("type", ""), isinstance(event.get("surfaceOp"), dict)
         if kind.endswith("masks"):
             masks = event["data"]["causes"]
+        elif kind.endswith("/original"):  # The result was shortened before dsh logged it.
+            yield "repeat"
         elif replaces and kind == "tool/result":
             yield masks.get(str(event["seq"]), "clear")
         elif replaces and kind == "user/message":

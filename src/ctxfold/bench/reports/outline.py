@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ctxfold.bench.design import SCRIPTED, WORK
 from ctxfold.core.items import Json
-from ctxfold.pages import Dollars, Saving, counted
+from ctxfold.pages import DollarFormat, Saving, counted
 
 FAILURES = {
     "wrong_answer": "the answer was not the right one",
@@ -61,7 +61,7 @@ def caveats(report: Json) -> Iterator[str]:
 def totals(report: Json) -> list[tuple[str, str]]:
     trials, cost = report["trials"], report["dollars"]
     failed = sum(bool(trial["failure"]) for trial in trials)
-    total = Dollars.fitting(cost)(cost)
+    total = DollarFormat.fitting(cost)(cost)
     return [("Total cost", total), ("Trials", f"{len(trials):,}"), ("Failed", f"{failed:,}")]
 
 
