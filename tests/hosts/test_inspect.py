@@ -4,6 +4,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 from dataclasses import replace
+from importlib.metadata import entry_points
 
 import inspect_ai
 import pytest
@@ -103,6 +104,9 @@ def test_an_unchanged_agent_outlasts_its_window_and_recalls_without_knowing_it(r
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(
+    not entry_points(group="inspect_ai", name="ctxfold"), reason="ctxfold must be installed again"
+)
 def test_inspects_own_command_finds_the_provider_without_an_import(run, tmp_path):
     (tmp_path / "hello.py").write_text(
         "from inspect_ai import Task, task\n"
