@@ -40,7 +40,8 @@ def test_a_task_runs_with_its_own_prompt_and_grader_in_a_fresh_workspace(bench, 
     report = bench.run("--pawbench paw", model=model)
 
     assert [trial["checks"] for trial in report["trials"]] == [{"total": 1, "read_notes": 1}] * 2
-    assert (report["design"]["window"], report["design"]["trigger"]) == (32_000, 24_000)
+    sizes = [report["design"][name] for name in ("window", "trigger", "output")]
+    assert sizes == [32_000, 24_000, 4_096]
     assert server.requests[0].last_text.endswith("## A heading inside the prompt\n```")
     assert not any("SPOILER" in str(request.body) for request in server.requests)
     assert not any("Error" in request.text for request in server.requests)

@@ -203,7 +203,8 @@ class Design:
         if window := chosen.get("window", settings.get("window")):
             trigger = int(window * TRIGGER_SHARE)
             settings["trigger"] = min(trigger, most_trigger or trigger)
-            settings["output"] = min(settings.get("output", 1_024), window // 8)
+            if most_trigger or "window" in chosen:
+                settings["output"] = min(settings.get("output", 1_024), window // 8)
             settings["kept_user"] = min(1_024, window // 8)
         return cls(**settings | chosen)
 
