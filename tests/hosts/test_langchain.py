@@ -225,3 +225,40 @@ def test_a_bound_model_answers_outside_a_graph():
         assert context.bind_tools(chat_model(model.base_url)).invoke("Hello.").text == "Hi."
         with pytest.raises(ContextError, match="the chat model itself"):
             context.bind_tools(chat_model(model.base_url).bind_tools([read_tool]))
+
+
+def sent_for(messages):
+    with Context(":memory:", model=SMALL, format=LiveMessages()) as context:
+        views = MessageViews(messages)
+        request = context.prepare(views.views)
+        return views.natives(request.messages, request.positions), request
+
+
+def test_a_computer_call_and_its_screenshot_stay_or_leave_together():
+    messages = [HumanMessage("Buy it.")]
+    for step in range(12):
+        action = {"type": "computer_call", "call_id": f"c{step}", "action": {"type": "screenshot"}}
+        shot = f"data:image/png;base64,{str(step) * 40_000}"
+        kind = {"type": "computer_call_output"}
+        messages += [
+            AIMessage([action]),
+            ToolMessage(shot, tool_call_id=f"c{step}", additional_kwargs=kind),
+        ]
+    sent, request = sent_for(messages)
+    results = [message for message in sent if message.type == "tool"]
+
+    assert request.repairs == ()
+    assert 0 < len(results) < 12 and sent[-1] is messages[-1]
+    assert all(result in messages for result in results)
+    assert len(results) == sum(message.type == "ai" for message in sent)
+
+
+def test_a_custom_tools_result_is_shortened_in_its_own_block():
+    block = {"type": "custom_tool_call", "call_id": "c", "name": "sql", "input": "SELECT *"}
+    reply = AIMessage([block], tool_calls=[{"name": "sql", "args": {}, "id": "c"}])
+    rows = "\n".join(page_text(f"p{page}") for page in range(60))
+    result = ToolMessage([{"type": "custom_tool_call_output", "output": rows}], tool_call_id="c")
+
+    (shortened,) = sent_for([HumanMessage("Go."), reply, result])[0][-1].content
+    assert shortened["type"] == "custom_tool_call_output"
+    assert "[ctxfold" in shortened["output"] and len(shortened["output"]) < len(rows) / 2

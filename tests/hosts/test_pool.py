@@ -24,9 +24,8 @@ def step(pool, name, *texts):
 
 
 def serve(pool, name, *texts):
-    one = step(pool, name, *texts)
-    one.prepare()
-    one.finish(None)
+    with step(pool, name, *texts) as one:
+        one.send(list)
 
 
 def open_contexts(prefix):
@@ -39,7 +38,6 @@ def test_only_recent_conversations_stay_in_memory_and_the_others_come_back():
     pool = conversations(keep_open=3)
     for number in range(20):
         serve(pool, f"user-{number:02}", f"I am {number}.")
-    step(pool, "user-cancelled", "Never finished.").prepare()
 
     assert open_contexts("user-") == ["user-17", "user-18", "user-19"]
     assert pool.open("user-00").recall("m0001") == "I am 0."
@@ -59,7 +57,7 @@ def test_long_conversations_leave_memory_sooner(monkeypatch):
 def test_a_tool_sees_its_own_step_when_a_fork_has_gone_further():
     pool = conversations()
     behind = step(pool, "shared", "Start.")
-    behind.prepare()
+    behind.send(list)
     behind.finish(None)
     serve(pool, "shared", "Start.", "A confidential word.")
 
@@ -69,7 +67,7 @@ def test_a_tool_sees_its_own_step_when_a_fork_has_gone_further():
 def test_a_reply_outlives_a_store_that_fails(caplog):
     database = open_database(":memory:")
     one = step(conversations(database), "review", "My private text.")
-    one.prepare()
+    one.send(list)
     database.close()
     with caplog.at_level(logging.WARNING, "ctxfold"):
         one.finish(Usage(prompt=10))

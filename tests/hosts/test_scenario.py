@@ -44,8 +44,8 @@ each_framework = pytest.mark.parametrize("framework", FRAMEWORKS)
 
 @pytest.fixture
 def start(framework, tmp_path):
-    def start(server, protocol="openai", **options):
-        return driver_class(framework)(server.base_url, protocol, tmp_path, **options)
+    def start(server, protocol="openai", folder=tmp_path, **options):
+        return driver_class(framework)(server.base_url, protocol, folder, **options)
 
     return start
 
@@ -406,3 +406,58 @@ def test_an_unknown_model_gets_a_cautious_window_and_one_warning(
 
     (warning,) = [r.getMessage() for r in caplog.records if r.name.startswith("ctxfold")]
     assert MODELS["openai"] in warning and "Profile" in warning
+
+
+@each_framework
+def test_a_fresh_worker_reads_a_conversations_statistics(start):
+    with ScriptedModel(Plan(answer("Done."))) as model:
+        with start(model) as agent:
+            agent.turn(RULE, "review")
+        with start(model) as agent:
+            context = agent.conversations.open(agent.stored_name("review"))
+
+            assert context.profile.name == MODELS["openai"]
+            billed = context.stats()["usage"]["billed"]
+            assert billed["prompt_tokens"] == model.requests[0].prompt_tokens
+
+
+@each_client
+@pytest.mark.parametrize("how", ["setting", "shadow", "off"])
+def test_in_shadow_or_off_each_request_is_the_frameworks_own(
+    start, protocol, how, monkeypatch, tmp_path
+):
+    def run(folder, **options):
+        steps = [
+            replace(reply, calls=[replace(c, id=f"c{n}{i}") for i, c in enumerate(reply.calls)])
+            for n, reply in enumerate(reading(10))
+        ]
+        (tmp_path / folder).mkdir()
+        with ScriptedModel(Plan(*steps, answer("Done."))) as model:
+            with start(model, protocol, folder=tmp_path / folder, **options) as agent:
+                agent.turn(RULE, "review")
+                name = agent.stored_name("review")
+                stats = agent.conversations and agent.conversations.open(name).stats()
+            return [request.body for request in model.requests], stats
+
+    plain, _ = run("plain", managed=False)
+    if how != "setting":
+        monkeypatch.setenv("CTXFOLD_MODE", how)
+    watched, stats = run(
+        "watched", model=Profile(window=3_000), config={"shadow": how == "setting"}
+    )
+
+    assert watched == plain
+    assert (stats["dollars"]["with_ctxfold"] != stats["dollars"]["spent"]) == (how != "off")
+
+
+@each_framework
+def test_in_shadow_a_broken_store_stops_nothing(start, caplog):
+    database = open_database(":memory:")
+    with (
+        ScriptedModel(Plan(read("p1"), answer("Done."))) as model,
+        start(model, store=database, config={"shadow": True}) as agent,
+    ):
+        database.close()
+
+        assert agent.turn(RULE, "review") == "Done."
+    assert caplog.text.count("without being recorded") == 1

@@ -25,6 +25,9 @@ _CALLS = frozenset(
     {"tool_use", "tool_call", "invalid_tool_call", "function_call", "custom_tool_call"}
 )
 """Blocks that repeat an entry of `tool_calls`."""
+_COMPUTER_CALL = "computer_call"
+"""A block that a tool message answers, though it has no entry in `tool_calls`."""
+_CUSTOM_OUTPUT = "custom_tool_call_output"
 
 
 class LangChainMessages(Format):
@@ -41,17 +44,27 @@ class LangChainMessages(Format):
         if role != "tool":
             return [parts.item()]
         call_id, failed = text_field(message, "tool_call_id"), message.get("status") == "error"
+        kinds = {_unwrapped(block).get("type") for block in blocks}
+        if message.get("is_screenshot") or "computer_call_output" in kinds:
+            parts.maskable = False  # the provider takes nothing but an image in its place
         return [parts.item(call_id=call_id, failed=failed)]
 
     def patch(self, message: Json, items: Sequence[Item]) -> Json:
         if not items[0].is_rewritten:
             return message
+        if any(_unwrapped(block).get("type") == _CUSTOM_OUTPUT for block in _blocks(message)):
+            return {**message, "content": [{"type": _CUSTOM_OUTPUT, "output": items[0].text}]}
         content = _blocks(message) if isinstance(message["content"], list) else None
         return {**message, "content": rewritten(content, items[0])}
 
-    def result(self, call: Call, message: Json, text: str) -> Json:
+    def result(self, call: Call, message: Json, text: str) -> Json | None:
+        blocks = map(_unwrapped, _blocks(message))
+        kind = next((b.get("type") for b in blocks if b.get("call_id") == call.id), None)
+        if kind == _COMPUTER_CALL:
+            return None
+        content = [{"type": _CUSTOM_OUTPUT, "output": text}] if kind == "custom_tool_call" else text
         answer = {"tool_call_id": call.id, "name": call.name, "status": "error"}
-        return {"role": "tool", "content": text, **answer}
+        return {"role": "tool", "content": content, **answer}
 
     def tool(self, name: str, description: str, parameters: Json) -> Json:
         return {"name": name, "description": description, "parameters": parameters}
@@ -62,11 +75,13 @@ class LangChainMessages(Format):
 
 
 def is_reasoning(block: Any) -> bool:
-    if not isinstance(block, dict):
-        return False
-    # The standard form has no type of its own for Anthropic's redacted thinking.
-    wrapped = block.get("type") == "non_standard" and is_reasoning(block.get("value"))
-    return wrapped or block.get("type") in _REASONING
+    return isinstance(block, dict) and _unwrapped(block).get("type") in _REASONING
+
+
+def _unwrapped(block: Json) -> Json:
+    """Return the provider's own block, where LangChain's standard form has no type for it."""
+    value = block.get("value")
+    return value if block.get("type") == "non_standard" and isinstance(value, dict) else block
 
 
 def _blocks(message: Json) -> list[Json]:
@@ -78,11 +93,12 @@ def _blocks(message: Json) -> list[Json]:
 
 
 def _read_block(parts: Parts, block: Json) -> None:
+    block = _unwrapped(block)
     kind = block.get("type")
     if kind in ("text", "input_text", None) and isinstance(block.get("text"), str):
         parts.texts.append(block["text"])
-    elif kind == "non_standard" and isinstance(block.get("value"), dict):
-        _read_block(parts, block["value"])
+    elif kind == _CUSTOM_OUTPUT and isinstance(block.get("output"), str):
+        parts.texts.append(block["output"])
     elif not isinstance(kind, str):
         if "cachePoint" not in block:
             parts.keep_unknown(block)
@@ -97,14 +113,14 @@ def _read_block(parts: Parts, block: Json) -> None:
         read_hosted(parts, block, kind)
     elif kind in STATE_ITEMS:
         parts.keep(block)
-    elif kind in ("tool_use", "tool_result", "custom_tool_call_output"):
+    elif kind in ("tool_use", "tool_result", _CUSTOM_OUTPUT, "computer_call_output"):
         parts.quote(block)
     else:
         read_block(parts, block, "a block of content")
 
 
 def _reply(message: Json, blocks: list[Json]) -> Item:
-    parts, by_program = Parts("assistant"), set()
+    parts, by_program, actions = Parts("assistant"), set(), list[Call]()
     parts.think(reasoning if isinstance(reasoning := message.get("reasoning"), str) else "")
     for block in blocks:
         if is_reasoning(block):
@@ -113,14 +129,17 @@ def _reply(message: Json, blocks: list[Json]) -> Item:
                 parts.think(thought, block.get("signature"))
             else:
                 parts.quote(block)
-        elif block.get("type") not in _CALLS:
+        elif (action := _unwrapped(block)).get("type") == _COMPUTER_CALL:
+            arguments = json_text(action.get("action") or action.get("actions"))
+            actions.append(Call(text_field(action, "call_id"), "computer", arguments))
+        elif _unwrapped(block).get("type") not in _CALLS:
             _read_block(parts, block)
         elif program := program_of(block) or program_of(block.get("extras") or {}):
             parts.go_on(program)
             by_program.add(block.get("call_id") or block.get("id"))
     calls = tuple(_call(call, by_program) for call in message.get("tool_calls") or ())
     signed = any(is_reasoning(block) and not is_openai_reasoning(block) for block in blocks)
-    return parts.item(calls=calls, signed=signed)
+    return parts.item(calls=(*calls, *actions), signed=signed)
 
 
 def _call(call: Json, by_program: set[Any]) -> Call:

@@ -1,17 +1,21 @@
 """What a model is sent of Pydantic AI's messages, one entry for each part.
 
 The framework merges and splits its messages between runs, but their parts stay as they were.
-An entry has the part's `part_kind`, its text as `content`, and all that is not text as `other`.
+An entry has the part's `part_kind`, its text as `content`, and its files as `other`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from ctxfold.core.items import Call, Item, Json, Role
 from ctxfold.formats.base import Format
 from ctxfold.formats.parts import MEDIA_PARTS, Parts, text_field
 
+FILE_DETAILS = "pydantic_ai_files"
+"""The key for what it takes to show the files in `other` again. It is no part of an entry's
+identity, so an entry that was stored without it is still the same one."""
 _REPLIES = frozenset({"text", "file", "builtin-tool-call", "builtin-tool-return"})
 _RETRIES = frozenset({"retry-prompt", "retry-feedback"})
 
@@ -46,7 +50,8 @@ class PydanticAIParts(Format):
     def patch(self, message: Json, items: Sequence[Item]) -> Json:
         if not items[0].is_rewritten:
             return message
-        return {**message, "content": items[0].text, "other": []}
+        files = [media.part for media in items[0].media if media.part]
+        return {**message, "content": items[0].text, "other": files, FILE_DETAILS: []}
 
     def result(self, call: Call, message: Json, text: str) -> Json:
         answer = {"tool_call_id": call.id, "tool_name": call.name, "outcome": "interrupted"}
@@ -68,8 +73,8 @@ class PydanticAIParts(Format):
         return {"user-prompt": "user", "text": "assistant"}.get(message["part_kind"], "")
 
     def merge(self, messages: Sequence[Json]) -> Json:
-        files = [file for message in messages for file in message.get("other", ())]
-        return super().merge(messages) | {"other": files}
+        files = [file for message in messages for file in files_of(message)]
+        return super().merge(messages) | {"other": files, FILE_DETAILS: []}
 
     def is_system(self, message: Json) -> bool:
         return message.get("part_kind") in ("system-prompt", "instruction-baseline")
@@ -82,6 +87,12 @@ def is_reply(entry: Json) -> bool:
     return entry["part_kind"] in _REPLIES or entry.get("speaker") == "assistant"
 
 
+def files_of(entry: Json) -> list[Json]:
+    no_more: Json = {}
+    pairs = zip_longest(entry.get("other", ()), entry.get(FILE_DETAILS, ()), fillvalue=no_more)
+    return [file | attachment for file, attachment in pairs]
+
+
 def _parts(role: Role, entry: Json) -> Parts:
     parts, kind, text = Parts(role), entry["part_kind"], entry.get("content", "")
     if kind.startswith("builtin-tool"):
@@ -89,7 +100,7 @@ def _parts(role: Role, entry: Json) -> Parts:
         parts.enclose(text)
     else:
         parts.texts.append(text)
-    for file in entry.get("other", ()):
+    for file in files_of(entry):
         media_type = file.get("media_type") or file["type"]
         can_be_shown = any(file.get(key) for key in ("data", "url", "file_id"))
         media = MEDIA_PARTS.get(file["type"], "document")

@@ -23,7 +23,7 @@ def code_of(name):
 class BaseDriver:
     """A turn with no `conversation` gives the framework no id and saves nothing."""
 
-    def __init__(self, base_url, protocol, folder, store=None, **options):
+    def __init__(self, base_url, protocol, folder, store=None, managed=True, **options):
         self.base_url, self.protocol, self.folder = base_url, protocol, folder
         self.written, self.streamed = [], []
         # Clients and their connections belong to the loop that first used them.
@@ -38,13 +38,15 @@ class BaseDriver:
             self.written.append(text)
             return "written"
 
-        self.build(store or folder / "context.db", [read, write], options)
+        self.conversations = None
+        self.build(managed and (store or folder / "context.db"), [read, write], options)
 
     def __enter__(self):
         return self
 
     def __exit__(self, *exception):
-        self.conversations.close()
+        if self.conversations:
+            self.conversations.close()
         self.loop.run_until_complete(self.loop.shutdown_asyncgens())
         self.loop.close()
 

@@ -28,10 +28,10 @@ def chat_model(base_url, protocol="openai", **settings):
 
 class Driver(BaseDriver):
     def build(self, store, tools, options):
-        middleware = ContextMiddleware(store, **options)
-        self.conversations = middleware.conversations
+        middleware = [ContextMiddleware(store, **options)] if store else []
+        self.conversations = store and middleware[0].conversations
         model = chat_model(self.base_url, self.protocol)
-        self.agent = create_agent(model, tools, system_prompt=INSTRUCTIONS, middleware=[middleware])
+        self.agent = create_agent(model, tools, system_prompt=INSTRUCTIONS, middleware=middleware)
 
     def run_sync(self, prompt, conversation):
         with self._saving(conversation) as agent:

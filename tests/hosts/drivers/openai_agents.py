@@ -30,7 +30,8 @@ class Driver(BaseDriver):
             model_settings=ModelSettings(include_usage=self.protocol == "openai" or None),
             tools=[*map(function_tool, tools)],
         )
-        self.conversations = manage_context(self.agent, store, **options).model.conversations
+        if store:
+            self.conversations = manage_context(self.agent, store, **options).model.conversations
 
     def run_sync(self, prompt, conversation):
         with self._session(conversation) as session:

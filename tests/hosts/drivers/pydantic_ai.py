@@ -23,10 +23,10 @@ def provider_model(base_url, protocol="openai", name=None):
 
 class Driver(BaseDriver):
     def build(self, store, tools, options):
-        capability = ContextCapability(store, **options)
-        self.conversations = capability.conversations
+        capabilities = [ContextCapability(store, **options)] if store else []
+        self.conversations = store and capabilities[0].conversations
         model = provider_model(self.base_url, self.protocol)
-        self.agent = Agent(model, instructions=INSTRUCTIONS, tools=tools, capabilities=[capability])
+        self.agent = Agent(model, instructions=INSTRUCTIONS, tools=tools, capabilities=capabilities)
 
     def run_sync(self, prompt, conversation):
         return self._save(self.agent.run_sync(prompt, **self._load(conversation)), conversation)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from ctxfold.context.rendering import Positions
 from ctxfold.core.items import Json
@@ -21,9 +21,16 @@ class LiveMessages(LangChainMessages):
 
     def dump(self, message: Json) -> Json:
         """Keep what the model is sent. Ids and metadata differ from one run to the next."""
+        if "type" not in message:  # it is in the stored form already
+            return message
         content = message["content"]
         if "tool_call_id" in message:
-            return {"role": "tool", "content": content} | {key: message[key] for key in _ANSWER}
+            result = {"role": "tool", "content": content} | {key: message[key] for key in _ANSWER}
+            if message["additional_kwargs"].get("type") == "computer_call_output":
+                image = [{"type": "input_image", "image_url": content}]
+                result |= {"content": image if type(content) is str else content}
+                result["is_screenshot"] = True
+            return result
         if "tool_calls" in message:
             reasoning = message["additional_kwargs"].get("reasoning_content")
             reply = {"content": content, "tool_calls": _calls(message), "reasoning": reasoning}
@@ -58,15 +65,19 @@ def usage_of(reply: BaseMessage | None) -> Usage | None:
     read = sum(count or 0 for name, count in details.items() if name.endswith("cache_read"))
     written = sum(count or 0 for name, count in details.items() if name.endswith("cache_creation"))
     timed = sum(count or 0 for name, count in details.items() if name.startswith("ephemeral_"))
-    return Usage(counts["input_tokens"], read, written or timed, counts["output_tokens"])
+    written_long = details.get("ephemeral_1h_input_tokens") or 0
+    prompt, output = counts["input_tokens"], counts["output_tokens"]
+    return Usage(prompt, read, written or timed, output, cache_write_long=written_long)
 
 
 def _written(entry: Json, replies: Iterator[AIMessage]) -> BaseMessage:
     if entry["role"] == "tool":
         return ToolMessage(entry["content"], **{key: entry[key] for key in _ANSWER})
-    if entry["role"] == "assistant":
+    if "tool_calls" in entry:
         return _without_reasoning(entry, replies)
-    return HumanMessage(entry["content"])
+    if entry["role"] == "assistant":
+        return AIMessage(entry["content"])
+    return (SystemMessage if entry["role"] == "system" else HumanMessage)(entry["content"])
 
 
 def _without_reasoning(entry: Json, replies: Iterator[AIMessage]) -> AIMessage:

@@ -166,7 +166,7 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
             call["name"] in self.conversations.tool_names or may_copy_placeholder(call["args"])
             for call in reply.tool_calls
         ):
-            tag |= {"step": uuid4().hex, "model": [*models.name_and_window(request.model)]}
+            tag["step"] = uuid4().hex
             self._awaiting_tools.put(tag["step"], step, len(step.history))
         if "step" in tag or self._name(request.runtime.execution_info) is None:
             reply.response_metadata = {**reply.response_metadata, _TAG: tag}
@@ -198,7 +198,7 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
         return self._awaiting_tools.get(tag.get("step")) or Step(
             self.conversations,
             self._name(runtime.execution_info) or tag.get("session") or uuid4().hex,
-            self.conversations.profile(*tag.get("model", ())),
+            None,
             MessageViews(messages[:position]).views,
         )
 

@@ -84,7 +84,7 @@ class ContextCapability(AbstractCapability[Any]):
         smaller, run.smaller = run.smaller, None
         if smaller and run.model is request.model:
             return replace(request, messages=smaller)
-        if run.step and smaller:  # another capability has chosen another model instead
+        if run.step:  # another capability may have asked for this attempt, or chosen its model
             await run.step.afinish(None)
         step = self._step(ctx, request.model, request.messages)
         run.step, run.model = step, request.model
@@ -94,7 +94,8 @@ class ContextCapability(AbstractCapability[Any]):
         step.system = "\n\n".join(part.content for part in parameters.instruction_parts or ())
         step.max_output = _settings(request).get("max_tokens")
         step.summarize = partial(_summarize, ctx, replace(request))
-        return replace(request, messages=await step.aprepare())
+        sent = await step.aprepare()
+        return request if self.conversations.only_watches else replace(request, messages=sent)
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse

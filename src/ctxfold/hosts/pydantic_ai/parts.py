@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import json
+from base64 import b64decode
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 from hashlib import sha256
 from itertools import groupby
 from operator import is_
-from typing import Any
+from typing import Any, cast
 
+from pydantic import TypeAdapter
 from pydantic_ai import messages as native
 from pydantic_core import to_jsonable_python
 
 from ctxfold.context.rendering import Positions
 from ctxfold.core.items import Json
 from ctxfold.formats.base import is_openai_reasoning
-from ctxfold.formats.pydantic_ai import PydanticAIParts
+from ctxfold.formats.pydantic_ai import FILE_DETAILS, PydanticAIParts, files_of
 
 _KEPT = ("tool_name", "tool_call_id", "tool_kind", "outcome", "speaker", "scope", "opens_reply")
-_NO_MESSAGE = -1
+_STORED = frozenset({*_KEPT, "part_kind", "content", "args", "signed", "other", FILE_DETAILS})
+_OUR_REQUEST, _OUR_REPLY = -1, -2
+"""Stand for the index of its message, for a part that ctxfold wrote."""
+_FILES: TypeAdapter[native.MultiModalContent] = TypeAdapter(native.MultiModalContent)
 
 
 class LiveParts(PydanticAIParts):
@@ -28,6 +33,8 @@ class LiveParts(PydanticAIParts):
 
     def dump(self, message: Json) -> Json:
         """Keep what the model is sent. Times, ids and metadata differ once a run is reloaded."""
+        if message.keys() <= _STORED:
+            return message
         kind, content = message["part_kind"], message.get("content")
         entry = {"part_kind": kind} | {key: message[key] for key in _KEPT if message.get(key)}
         if kind.endswith("tool-call"):
@@ -45,7 +52,12 @@ class LiveParts(PydanticAIParts):
         else:
             result = native.ToolReturnPart("", content, "")
             text, files = result.model_response_str(), list(result.files)
-        return entry | {"content": text} | ({"other": list(map(_file, files))} if files else {})
+        if files:
+            entry |= {
+                "other": [*map(_identity, files)],
+                FILE_DETAILS: [*map(_details, files)],
+            }
+        return entry | {"content": text}
 
 
 class PartViews:
@@ -68,7 +80,7 @@ class PartViews:
     def natives(self, sent: list[Json], positions: Positions) -> list[native.ModelMessage]:
         """Return the messages for these views. One that has all its parts is the same object."""
         placed = [
-            (_NO_MESSAGE, _written(entry)) if position is None else self._part(position)
+            _written(entry) if position is None else self._part(position)
             for entry, position in zip(sent, positions, strict=True)
         ]
         return [self._message(list(group)) for _, group in groupby(placed, self._reply_of)]
@@ -80,13 +92,16 @@ class PartViews:
     def _reply_of(self, placed: tuple[int, Any]) -> int:
         """All parts between two replies form one request."""
         index = placed[0]
-        is_reply = index != _NO_MESSAGE and self._messages[index].kind == "response"
-        return index if is_reply else _NO_MESSAGE
+        if index < 0:
+            return index
+        is_reply = self._messages[index].kind == "response"
+        return index if is_reply else _OUR_REQUEST
 
     def _message(self, placed: list[tuple[int, Any]]) -> native.ModelMessage:
         indices, parts = zip(*placed, strict=True)
-        if (index := max(indices)) == _NO_MESSAGE:
-            return native.ModelRequest(list(parts))
+        if (index := max(indices)) < 0:
+            kind: Any = native.ModelResponse if index == _OUR_REPLY else native.ModelRequest
+            return cast(native.ModelMessage, kind(list(parts)))
         message: native.ModelMessage = self._messages[index]
         if len(parts) == len(message.parts) and all(map(is_, parts, message.parts)):
             return message
@@ -99,13 +114,17 @@ def _is_claudes(thinking: Json) -> bool:
     return bool(thinking["signature"]) and not is_openai_reasoning(thinking)
 
 
-def _written(entry: Json) -> native.ModelRequestPart:
-    if entry["part_kind"] == "user-prompt":
-        return native.UserPromptPart(entry["content"])
+def _written(entry: Json) -> tuple[int, Any]:
+    text, files = entry["content"], [*map(_shown, files_of(entry))]
+    if entry["part_kind"] == "text":
+        return _OUR_REPLY, native.TextPart(text)
+    content = [text, *files] if files else text
+    if "tool_name" not in entry:
+        return _OUR_REQUEST, native.UserPromptPart(content)
     name, call_id = entry["tool_name"], entry["tool_call_id"]
     # A call that is to be retried needs details that no longer match its text.
     outcome: Any = "failed" if entry.get("outcome") in (None, "retried") else entry["outcome"]
-    return native.ToolReturnPart(name, entry["content"], call_id, outcome=outcome)
+    return _OUR_REQUEST, native.ToolReturnPart(name, content, call_id, outcome=outcome)
 
 
 def _arguments(arguments: Any) -> str:
@@ -123,11 +142,26 @@ def _split_prompt(content: Sequence[Any]) -> tuple[list[str], list[Any]]:
     return [piece for piece in pieces if isinstance(piece, str)], files
 
 
-def _file(file: Any) -> Json:
-    """Name a file and size it. Its bytes stay in the framework's history."""
+def _identity(file: Any) -> Json:
     if not isinstance(file, native.BinaryContent):
         where = getattr(file, "url", None) or getattr(file, "file_id", "")
         return {"type": "image", "source": sha256(where.encode()).hexdigest()}
     if file.is_image:
         return {"type": "image", "source": sha256(file.data).hexdigest()}
     return {"type": file.media_type, "data": file.base64}
+
+
+def _details(file: Any) -> Json:
+    """Return the file's fields, but for data that its identity holds already."""
+    fields: Json = to_jsonable_python(file, exclude={"data"}, by_alias=True, fallback=repr)
+    if not isinstance(file, native.BinaryContent):
+        return fields | {"type": file.kind.removesuffix("-url")}
+    return fields | ({"data": file.base64} if file.is_image else {})
+
+
+def _shown(file: Json) -> Any:
+    """Turn a stored file back into the framework's object."""
+    fields = {"kind": "binary", "media_type": file["type"]} | file
+    if fields["kind"] == "binary":
+        fields["data"] = b64decode(file["data"])
+    return _FILES.validate_python(fields)

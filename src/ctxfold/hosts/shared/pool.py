@@ -5,13 +5,13 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
-from functools import partial
 from typing import Any, TypedDict
 
 from ctxfold import providers
-from ctxfold.context import Context, SummaryRequest
+from ctxfold.context import Context
+from ctxfold.context.context import Summarize
 from ctxfold.core.draft import Change
-from ctxfold.core.errors import invalid
+from ctxfold.core.errors import ContextError, invalid
 from ctxfold.core.profile import Profile
 from ctxfold.core.settings import Strategy
 from ctxfold.engine.effects import Transition
@@ -20,7 +20,6 @@ from ctxfold.hosts.shared.recent import Recent
 from ctxfold.store import Database, Location, open_database
 
 logger = logging.getLogger("ctxfold")
-Summarize = Callable[[SummaryRequest], Any]
 
 
 class AdapterOptions(TypedDict, total=False):
@@ -33,7 +32,7 @@ class AdapterOptions(TypedDict, total=False):
     summarize: Summarize | None
     """By default, the model of each request. It is given the framework's own messages."""
     keep_open: int
-    """How many idle conversations stay in memory. The others are read from the store again."""
+    """How many conversations stay in memory. The others are read from the store again."""
     strategy: Strategy
     config: Mapping[str, Any] | None
     on_event: Callable[[Change], object] | None
@@ -42,45 +41,31 @@ class AdapterOptions(TypedDict, total=False):
     clock: Callable[[], float] | None
 
 
-class Loan:
-    """A `Context` that one step has to itself, and the summariser that this step brings."""
-
-    def __init__(self, make: Callable[[Summarize], Context]) -> None:
-        # The context holds this list and not the loan, so that both go without a cycle to collect.
-        summarizers: list[Summarize] = []
-        self.summarizers = summarizers
-        self.context = make(lambda request: summarizers[0](request))
-
-
 class Conversations:
-    """Lends each step a `Context` of its own.
-
-    A second step that comes meanwhile, on a fork of the same conversation, gets another one, as a
-    second worker would. A loan that never comes back is merely collected.
-    """
+    """An adapter's options and store, and one `Context` for each conversation in use."""
 
     def __init__(self, store: Location | Database, format: Format, options: AdapterOptions) -> None:
         _require_known(options)
         given: dict[str, Any] = dict(options)
-        self._session, self.summarize = given.pop("session", None), given.pop("summarize", None)
-        model, self.keep_open = given.pop("model", None), given.pop("keep_open", 256)
+        self._session: str | Callable[[], str] | None = given.pop("session", None)
+        self.summarize: Summarize | None = given.get("summarize")
+        self.keep_open: int = given.pop("keep_open", 256)
         if type(self.keep_open) is not int or self.keep_open < 1:
             raise invalid(f"keep_open must be a positive whole number, not {self.keep_open!r}.")
-        self._profile = self._last_profile = None if model is None else providers.resolve(model)
         self._options = {**given, "format": format}
-        name = "default" if self._session is None or callable(self._session) else self._session
         # This reports bad options now, and not in the middle of a run.
-        with self._context(":memory:", name, Profile(window=1), self.summarize) as sample:
+        name = None if callable(self._session) else self._session
+        with Context(":memory:", session=name, **self._options) as sample:
             self.tools, self.tool_names = sample.tools, sample.tool_names
-            self.guidance = sample.guidance
-        self.settings = sample._engine.settings
-        self.strategy = given.get("strategy", "auto")
-        self.only_watches = self.strategy == "off"
-        """Requests are to go out as the framework made them."""
+            self.guidance, self.settings = sample.guidance, sample.settings
+            self.strategy = sample.strategy
+            self._profile = sample.profile if given.get("model") else None
+        self.only_watches = self.strategy == "off" or self.settings.shadow
+        """Whether every request is to go out as the framework made it."""
         self._warned: set[str] = set()
-        self._idle: Recent[Loan] = Recent(self.keep_open)
+        self._open: Recent[Context] = Recent(self.keep_open)
         self._owns_store = not isinstance(store, Database)
-        self._database = store if isinstance(store, Database) else open_database(store)
+        self._database = store if isinstance(store, Database) else self._opened(store)
 
     def names(self) -> list[str]:
         """Return the name of every conversation in the store."""
@@ -90,39 +75,41 @@ class Conversations:
         """Return a stored conversation, for `stats`, `recall`, `search`, `restore` and the like."""
         if not self._database.digests(name, 1):
             raise invalid(f"The store {self._database.label} has no conversation {name!r}.")
-        return self._context(self._database, name, self.profile(), None)
+        return Context(self._database, session=name, **self._options)
 
     def delete(self, name: str) -> None:
         """Remove a conversation from the store. The framework's own copy of it stays."""
         self._database.delete(name)
-        self._idle.pop(name)
+        self._open.pop(name)
 
     def close(self) -> None:
-        self._idle = Recent(self.keep_open)
+        self._open = Recent(self.keep_open)
         if self._owns_store:
             self._database.close()
+
+    def context(self, name: str, messages: int) -> Context:
+        """Return the `Context` that a conversation's steps share. It may have to be read first."""
+        context = self._open.get(name) or Context(self._database, session=name, **self._options)
+        self._open.put(name, context, messages)
+        return context
+
+    def is_in_memory(self, name: str) -> bool:
+        return self._open.get(name) is not None
 
     def chosen_name(self) -> str | None:
         """Return the name that the `session` option gives the current conversation, if any."""
         if not callable(self._session):
-            return self._session  # type: ignore[no-any-return]
+            return self._session
         if not (isinstance(name := self._session(), str) and name):
             raise invalid(f"The session function must return the conversation's name: {name!r}.")
         return name
 
-    def profile(self, name: str | None = None, window: int | None = None) -> Profile:
+    def profile(self, name: str, window: int | None = None) -> Profile:
         """Return the profile of the `model` option, or else of the model that the framework names.
 
-        `window` is the framework's own figure, for a model whose prices are not known. With no
-        name, it is the model of the last request.
+        `window` is the framework's own figure, for a model that is not known.
         """
-        if name is None:
-            if self._last_profile is None:
-                raise invalid("No model is known yet. Pass model= to the adapter.")
-            return self._last_profile
-        profile = self._profile or providers.cautious(name, window)
-        self._last_profile = profile
-        return profile
+        return self._profile or providers.cautious(name, window)
 
     def with_guidance(self, system: str | None) -> str | None:
         return "\n\n".join(filter(None, [system, self.guidance.strip()])) or system
@@ -140,25 +127,14 @@ class Conversations:
             self._warned.add(text)
             logger.warning("%s", text)
 
-    def is_idle(self, name: str, profile: Profile) -> bool:
-        """Tell whether `lend` will have no need to read the store."""
-        return (loan := self._idle.get(name)) is not None and loan.context.profile == profile
-
-    def lend(self, name: str, profile: Profile, summarize: Summarize | None) -> Loan:
-        loan = self._idle.pop(name)
-        if loan is None or loan.context.profile != profile:
-            loan = Loan(partial(self._context, self._database, name, profile))
-        loan.summarizers[:] = [summarize] if summarize else []
-        return loan
-
-    def take_back(self, loan: Loan, messages: int) -> None:
-        loan.summarizers.clear()
-        self._idle.put(loan.context.session, loan, messages)
-
-    def _context(
-        self, store: Location | Database, name: str, profile: Profile, summarize: Summarize | None
-    ) -> Context:
-        return Context(store, session=name, model=profile, summarize=summarize, **self._options)
+    def _opened(self, store: Location) -> Database:
+        try:
+            return open_database(store)
+        except ContextError as error:
+            if not self.only_watches or error.code != "storage_failed":
+                raise
+            self.warn_once(f"This process records in memory only. {error}")
+            return open_database(":memory:")
 
 
 def _require_known(options: Mapping[str, object]) -> None:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import threading
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
 from ctxfold.context import Context, Request, SummaryRequest
+from ctxfold.context.context import RequestOptions, Summarize
 from ctxfold.context.rendering import Positions
 from ctxfold.core.errors import ContextError
 from ctxfold.core.profile import Profile
 from ctxfold.core.usage import Usage
 from ctxfold.engine.placeholders import PLACEHOLDER_START
-from ctxfold.hosts.shared.pool import Conversations, Loan, Summarize
+from ctxfold.hosts.shared.pool import Conversations
 
 T = TypeVar("T")
 Arguments = Mapping[str, Any] | str
@@ -24,14 +25,15 @@ logger = logging.getLogger("ctxfold")
 
 @dataclass(eq=False)
 class Step:
-    """Call `prepare`, then `recover` after each error, then `finish`.
+    """Wraps one `Request`. Leaving its `with` block settles a call that got no reply.
 
     The tools act on this step's own history, whatever else is going on in its session.
     """
 
     conversations: Conversations
     session: str
-    profile: Profile
+    profile: Profile | None
+    """If it is not known, the tools go by the model of the session's last request."""
     history: list[Any]
     natives: Callable[[list[Any], Positions], list[Any]] = lambda sent, positions: list(sent)
     """Turns what a `Context` returns for this history into the framework's messages."""
@@ -39,9 +41,7 @@ class Step:
     tools: Any = None
     system: Any = None
     max_output: int | None = None
-    _loan: Loan | None = None
     _request: Request | None = None
-    _tool_lock: threading.Lock = field(default_factory=threading.Lock)
 
     def __enter__(self) -> Self:
         return self
@@ -56,13 +56,17 @@ class Step:
         await self.afinish(None)
 
     def send(self, call: Callable[[list[Any]], T]) -> T:
-        """Call the model with the managed messages, and again with fewer after an overflow."""
-        sent = self.prepare()
+        """Call the model with the managed messages, and again after a refusal that we can mend."""
+        with self._unless_watching():
+            self._request = self._context().prepare(self.history, **self._options())
         while True:
+            sent = self._messages()
             try:
                 return call(sent)
             except Exception as error:
-                sent = self.recover(error)
+                if not self._request:
+                    raise
+                self._request = self._request.recover(error)
 
     async def asend(self, call: Callable[[list[Any]], Awaitable[T]]) -> T:
         sent = await self.aprepare()
@@ -72,43 +76,32 @@ class Step:
             except Exception as error:
                 sent = await self.arecover(error)
 
-    def prepare(self) -> list[Any]:
-        """Return the messages to send."""
-        return self._sending(self._borrow().prepare(self.history, **self._sizes()))
-
     async def aprepare(self) -> list[Any]:
-        is_open = self.conversations.is_idle(self.session, self.profile)
-        context = self._borrow() if is_open else await asyncio.to_thread(self._borrow)
-        return self._sending(await context.aprepare(self.history, **self._sizes()))
+        """Return the messages to send."""
+        with self._unless_watching():
+            is_open = self.conversations.is_in_memory(self.session)
+            context = self._context() if is_open else await asyncio.to_thread(self._context)
+            self._request = await context.aprepare(self.history, **self._options())
+        return self._messages()
 
-    def recover(self, error: BaseException) -> list[Any]:
-        """Return fewer messages after an overflow. Any other error ends the step, and is raised."""
-        try:
-            return self._sending(self._borrow().recover(error))
-        except Exception:
-            self.finish(None)
-            raise
-
-    async def arecover(self, error: BaseException) -> list[Any]:
-        try:
-            return self._sending(await self._borrow().arecover(error))
-        except Exception:
-            await self.afinish(None)
-            raise
+    async def arecover(self, error: Exception) -> list[Any]:
+        """Return the messages to send instead, or raise `error` if others would not avoid it."""
+        if not self._request:
+            raise error
+        self._request = await self._request.arecover(error)
+        return self._messages()
 
     def finish(self, usage: Usage | None, answer: Sequence[Any] = ()) -> None:
         """Record the usage, and store an `answer` that no further step will bring."""
-        loan, request = self._loan, self._request
-        self._loan = self._request = self.summarize = None
-        if not (loan and request):
+        request, self._request, self.summarize = self._request, None, None
+        if not request:
             return
         try:
             request.record(usage if usage and usage.prompt else None)
             if answer:
-                loan.context.save([*self.history, *answer])
+                self._context().save([*self.history, *answer])
         except ContextError as error:  # the reply is paid for, and the framework keeps it
             logger.warning("%s: a reply was not recorded (%s).", self.session, error.code)
-        self.conversations.take_back(loan, len(self.history))
 
     async def afinish(self, usage: Usage | None, answer: Sequence[Any] = ()) -> None:
         if self._request:
@@ -116,30 +109,40 @@ class Step:
             await asyncio.shield(asyncio.to_thread(self.finish, usage, answer))
 
     def run_tool(self, name: str, arguments: Arguments) -> str:
-        return self._in_turn(lambda c: c.run_tool(name, arguments, history=self.history))
+        return self._context().run_tool(name, arguments, history=self.history, model=self.profile)
 
     def check_call(self, name: str, arguments: Arguments) -> str | None:
-        return self._in_turn(lambda c: c.check_call(name, arguments, history=self.history))
+        if self.conversations.only_watches:
+            return None
+        return self._context().check_call(name, arguments, history=self.history)
 
-    def _in_turn(self, act: Callable[[Context], T]) -> T:
-        # Without the lock, each of several parallel calls would read the conversation anew.
-        with self._tool_lock:
-            loan = self.conversations.lend(self.session, self.profile, None)
-            result = act(loan.context)
-            self.conversations.take_back(loan, len(self.history))
-            return result
+    def _context(self) -> Context:
+        return self.conversations.context(self.session, len(self.history))
 
-    def _borrow(self) -> Context:
-        if self._loan is None:
-            self._loan = self.conversations.lend(self.session, self.profile, self._summarize)
-        return self._loan.context
+    @contextmanager
+    def _unless_watching(self) -> Iterator[None]:
+        """Where ctxfold only watches, no fault of its own may stop the agent. A budget may."""
+        try:
+            yield
+        except Exception as error:
+            code = error.code if isinstance(error, ContextError) else type(error).__name__
+            if not self.conversations.only_watches or code == "budget_exhausted":
+                raise
+            self.conversations.warn_once(f"A request was sent without being recorded ({code}).")
 
-    def _sizes(self) -> dict[str, Any]:
-        return {"tools": self.tools, "system": self.system, "max_output": self.max_output}
+    def _options(self) -> RequestOptions:
+        return RequestOptions(
+            tools=self.tools,
+            system=self.system,
+            max_output=self.max_output,
+            model=self.profile,
+            summarize=self._summarize,
+        )
 
-    def _sending(self, request: Request) -> list[Any]:
-        self._request = request
-        return self.natives(request.messages, request.positions)
+    def _messages(self) -> list[Any]:
+        if request := self._request:
+            return self.natives(request.messages, request.positions)
+        return self.natives(self.history, range(len(self.history)))
 
     def _summarize(self, asked: SummaryRequest) -> Any:
         summarize = self.conversations.summarize or self.summarize
