@@ -15,7 +15,7 @@ from ctxfold.context.rendering import Positions
 from ctxfold.core.errors import ContextError
 from ctxfold.core.profile import Profile
 from ctxfold.core.usage import Usage
-from ctxfold.engine.placeholders import PLACEHOLDER_START
+from ctxfold.engine.placeholders import may_hold_placeholder
 from ctxfold.hosts.shared.pool import Conversations
 
 T = TypeVar("T")
@@ -152,4 +152,4 @@ class Step:
 
 def may_copy_placeholder(arguments: object) -> bool:
     """Tell whether a call is worth `check_call`, without opening its conversation."""
-    return PLACEHOLDER_START in str(arguments)
+    return may_hold_placeholder(str(arguments))
