@@ -11,7 +11,7 @@ from importlib import import_module
 
 from agents import Agent, Runner, function_tool
 
-from ctxfold import Profile
+from ctxfold import Change, Profile
 from ctxfold.hosts.openai_agents import manage_context
 
 MODULES = ("bisect", "colorsys", "fnmatch", "getopt", "glob", "graphlib", "queue", "sched", "shlex")
@@ -24,7 +24,7 @@ def read_module(name: str) -> str:
     return inspect.getsource(import_module(name)) if name in MODULES else "No such module."
 
 
-def show(change):
+def show(change: Change) -> None:
     print(change.describe())
 
 

@@ -11,7 +11,7 @@ from importlib import import_module
 
 from pydantic_ai import Agent
 
-from ctxfold import Profile
+from ctxfold import Change, Profile
 from ctxfold.hosts.pydantic_ai import ContextCapability
 
 MODULES = ("bisect", "colorsys", "fnmatch", "getopt", "glob", "graphlib", "queue", "sched", "shlex")
@@ -23,7 +23,7 @@ def read_module(name: str) -> str:
     return inspect.getsource(import_module(name)) if name in MODULES else "No such module."
 
 
-def show(change):
+def show(change: Change) -> None:
     print(change.describe())
 
 

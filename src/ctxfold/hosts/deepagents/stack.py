@@ -31,6 +31,8 @@ class _InStack(ContextMiddleware):
         vars(self).update(vars(context))
         self._tools = [self._tool(schema) for schema in self.conversations.tools]
         self._name_in_stack, self.is_installed = name, False
+        # Where the prompt caching stays in the stack, it and the memory use up all four marks.
+        self._adds_marks = self._adds_marks and name == _CACHING
 
     @property
     def tools(self) -> Sequence[BaseTool]:  # type: ignore[override]
@@ -62,7 +64,7 @@ def _with_ours(context: ContextMiddleware, given: Sequence[Middleware]) -> list[
         return [*theirs, _InStack(context, "ContextMiddleware" if _CACHING in names else _CACHING)]
     if _SUMMARISER in names:
         raise invalid("ctxfold replaces deepagents' summariser. Take yours out of the middleware.")
-    if _CACHING in names or not conversations.settings.cache.marks:
+    if _CACHING in names or not conversations.adds_marks:
         return [*theirs, _InStack(context, _SUMMARISER)]
     return [*theirs, _NoSummariser(), _InStack(context, _CACHING)]
 

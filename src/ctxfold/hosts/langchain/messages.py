@@ -8,6 +8,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from ctxfold.context.rendering import Positions
+from ctxfold.context.values import meaning, plain
 from ctxfold.core.items import Json
 from ctxfold.core.usage import Usage
 from ctxfold.formats.langchain import LangChainMessages, is_reasoning
@@ -51,10 +52,27 @@ class MessageViews:
     def natives(self, sent: list[Json], positions: Positions) -> list[Any]:
         """Return the message behind each view, and a new one for whatever ctxfold wrote."""
         replies = (message for message in self._messages if isinstance(message, AIMessage))
-        return [
-            _written(entry, replies) if position is None else self._messages[position]
-            for entry, position in zip(sent, positions, strict=True)
-        ]
+        natives, following = [], 0
+        for entry, position in zip(sent, positions, strict=True):
+            if position is not None:
+                natives.append(self._messages[position])
+                following = position + 1
+            elif self._is_version_of(entry, following):
+                update = {"content": entry["content"]}
+                natives.append(self._messages[following].model_copy(update=update))
+                following += 1
+            else:
+                natives.append(_written(entry, replies))
+        return natives
+
+    def _is_version_of(self, entry: Json, position: int) -> bool:
+        """Tell whether an entry is that message, but for a cache mark or a result's text."""
+        if position >= len(self.views):
+            return False
+        view = self.views[position]
+        if "tool_call_id" in entry or "tool_call_id" in view:
+            return all(entry.get(key) == view.get(key) for key in _ANSWER)
+        return meaning(entry) == meaning(plain(LiveMessages().dump(view)))
 
 
 def usage_of(reply: BaseMessage | None) -> Usage | None:

@@ -21,6 +21,7 @@ from ctxfold.core.errors import invalid
 from ctxfold.core.items import Json
 from ctxfold.core.usage import Usage
 from ctxfold.hosts.langchain import graphs, models
+from ctxfold.hosts.langchain.marks import LangChainMarks
 from ctxfold.hosts.langchain.messages import LiveMessages, MessageViews, usage_of
 from ctxfold.hosts.shared import AdapterOptions, Conversations, Recent, Step, may_copy_placeholder
 from ctxfold.store import Database, Location
@@ -47,7 +48,7 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
         super().__init__()
         self.conversations = Conversations(store, LiveMessages(), options)
         self.tools = [self._tool(schema) for schema in self.conversations.tools]
-        self._schemas = models.Schemas()
+        self._schemas, self._adds_marks = models.Schemas(), self.conversations.adds_marks
         self._awaiting_tools: Recent[Step] = Recent(self.conversations.keep_open)
 
     def bind_tools(
@@ -70,9 +71,10 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
     ) -> ModelResponse[Any]:
         if not (guided := self._guided(request)):
             return handler(request)
-        with self._step(guided) as step:
-            step.summarize = models.Summariser(guided).ask
-            response = step.send(lambda sent: handler(guided.override(messages=sent)))
+        step, sending = self._step(guided)
+        with step:
+            step.summarize = models.Summariser(sending).ask
+            response = step.send(lambda sent: handler(sending(sent)))
             step.finish(*self._outcome(step, guided, response))
             return response
 
@@ -83,9 +85,10 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
     ) -> ModelResponse[Any]:
         if not (guided := self._guided(request)):
             return await handler(request)
-        async with self._step(guided) as step:
-            step.summarize = models.Summariser(guided).aask
-            response = await step.asend(lambda sent: handler(guided.override(messages=sent)))
+        step, sending = self._step(guided)
+        async with step:
+            step.summarize = models.Summariser(sending).aask
+            response = await step.asend(lambda sent: handler(sending(sent)))
             await step.afinish(*self._outcome(step, guided, response))
             return response
 
@@ -129,19 +132,24 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
         self.conversations.require_own_names(set(map(models.tool_name, theirs)))
         return [*(tool for tool in self.tools if tool.name not in ours), *tools]
 
-    def _step(self, request: ModelRequest[Any]) -> Step:
+    def _step(self, request: ModelRequest[Any]) -> tuple[Step, models.Sending]:
+        """Return the step for a request, and what makes a request of the messages to send."""
         history, tag = MessageViews(request.messages), _last_tag(request.messages)[1]
         self._awaiting_tools.pop(tag.get("step"))
-        return Step(
+        profile = self.conversations.profile(*models.name_and_window(request.model))
+        marks = LangChainMarks(request, profile, adds_marks=self._adds_marks)
+        step = Step(
             self.conversations,
             self._name(request.runtime.execution_info) or tag.get("session") or uuid4().hex,
-            self.conversations.profile(*models.name_and_window(request.model)),
+            marks.profile,
             history.views,
             history.natives,
             tools=self._schemas.of(request.tools),
             system=request.system_message.content if request.system_message else "",
             max_output=models.output_limit(request),
+            other_marks=marks.others(),
         )
+        return step, marks.sending
 
     def _name(self, run: ExecutionInfo | None) -> str | None:
         """Name a conversation by its thread, and a nested agent's by its place in the graph too."""

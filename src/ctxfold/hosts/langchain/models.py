@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from langchain.agents.middleware import ModelRequest
@@ -16,6 +16,7 @@ from ctxfold.context import SummaryRequest
 from ctxfold.engine.effects import Summary
 from ctxfold.hosts.langchain.messages import usage_of
 
+Sending = Callable[[list[AnyMessage]], ModelRequest[Any]]
 _NAMES = ("model_name", "model", "model_id")
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict")
 _STOP_REASONS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
@@ -62,21 +63,24 @@ class Schemas:
 class Summariser:
     """Asks the agent's own model, with the agent's prefix, out of sight of the user's stream."""
 
-    def __init__(self, request: ModelRequest[Any]) -> None:
-        self._request = request
+    def __init__(self, sending: Sending) -> None:
+        self._sending = sending
 
     def ask(self, asked: SummaryRequest) -> Summary:
-        return _summary(self._model(asked).invoke(self._messages(asked), _UNSEEN))
+        model, messages = self._call(asked)
+        return _summary(model.invoke(messages, _UNSEEN))
 
     async def aask(self, asked: SummaryRequest) -> Summary:
-        return _summary(await self._model(asked).ainvoke(self._messages(asked), _UNSEEN))
+        model, messages = self._call(asked)
+        return _summary(await model.ainvoke(messages, _UNSEEN))
 
-    def _messages(self, asked: SummaryRequest) -> list[AnyMessage]:
-        system = self._request.system_message if asked.system is not None else None
-        return [*([system] if system else []), *asked.messages]
+    def _call(self, asked: SummaryRequest) -> tuple[Runnable[Any, AIMessage], list[AnyMessage]]:
+        request = self._sending(asked.messages)
+        system = request.system_message if asked.system is not None else None
+        return self._model(request, asked), [*filter(None, [system]), *request.messages]
 
-    def _model(self, asked: SummaryRequest) -> Runnable[Any, AIMessage]:
-        model, given = self._request.model, self._request.model_settings
+    def _model(self, request: ModelRequest[Any], asked: SummaryRequest) -> Runnable[Any, AIMessage]:
+        model, given = request.model, request.model_settings
         settings = {name: value for name, value in given.items() if name not in _LIMITS}
         if isinstance(model, BaseChatModel):
             # Anthropic refuses a limit that is below the budget for thinking.
@@ -86,7 +90,7 @@ class Summariser:
             changes = dict.fromkeys(limits, asked.max_output + thinking)
             model = model.model_copy(update={**changes, "disable_streaming": True})
         if asked.tools:
-            return model.bind_tools(self._request.tools, **settings)
+            return model.bind_tools(request.tools, **settings)
         return model.bind(**settings)
 
 

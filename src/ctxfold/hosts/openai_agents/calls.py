@@ -9,6 +9,7 @@ from agents import FunctionTool, Handoff, Model, ModelSettings, ModelTracing, To
 
 from ctxfold.context import SummaryRequest
 from ctxfold.engine.effects import Summary
+from ctxfold.hosts.openai_agents.marks import SdkMarks
 
 
 @dataclass
@@ -36,17 +37,18 @@ class SdkCall:
             *([to.tool_name, to.tool_description, to.input_json_schema] for to in self.handoffs),
         ]
 
-    def sending(self, items: list[Any]) -> dict[str, Any]:
-        return {**vars(self), "input": items}
+    def sending(self, items: list[Any], marks: SdkMarks) -> dict[str, Any]:
+        settings = marks.settings_for(items, self.model_settings)
+        return {**vars(self), "input": items, "model_settings": settings}
 
-    async def summarize(self, model: Model, asked: SummaryRequest) -> Summary:
+    async def summarize(self, model: Model, marks: SdkMarks, asked: SummaryRequest) -> Summary:
         """Ask the agent's own model, with the agent's prefix. Nothing of it is streamed."""
         settings = replace(self.model_settings, max_tokens=asked.max_output, tool_choice=None)
         call = replace(self, model_settings=settings, output_schema=None)
         if asked.tools is None:
             call = replace(call, system_instructions=None, tools=[], handoffs=[])
             call.model_settings = replace(settings, parallel_tool_calls=None)
-        reply = await model.get_response(**call.sending(asked.messages))
+        reply = await model.get_response(**call.sending(asked.messages, marks))
         parts = [part for item in reply.output if item.type == "message" for part in item.content]
         text = "".join(part.text for part in parts if part.type == "output_text")
         # The SDK does not pass on why a reply stopped.

@@ -5,7 +5,7 @@ An input filter would not do: the SDK's retries skip it, and it sees no error an
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, cast
@@ -15,6 +15,7 @@ from agents.items import TResponseStreamEvent
 
 from ctxfold.core.errors import invalid
 from ctxfold.hosts.openai_agents.calls import SdkCall
+from ctxfold.hosts.openai_agents.marks import SdkMarks
 from ctxfold.hosts.openai_agents.runs import CURRENT_RUN, AgentRun, without_derived_key
 from ctxfold.hosts.shared import Step
 from ctxfold.providers import read_overflow, read_usage
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from ctxfold.hosts.openai_agents.team import Equipment
 
 _Events = AsyncGenerator[TResponseStreamEvent, None]
+_Sending = Callable[[list[Any]], dict[str, Any]]
 _OPENING_EVENTS = ("response.created", "response.in_progress", "response.queued")
 _FAILURE_EVENTS = ("error", "response.error", "response.failed")
 
@@ -36,19 +38,18 @@ class ManagedModel(Model):
 
     async def get_response(self, *given: Any, **named: Any) -> ModelResponse:
         call = SdkCall(*given, **named)
-        if not (step := self._begin(call)):
+        if not (begun := self._begin(call)):
             return await self.wrapped.get_response(**vars(call))
+        step, sending = begun
         async with step:
-            response = await step.asend(
-                lambda sent: self.wrapped.get_response(**call.sending(sent))
-            )
+            response = await step.asend(lambda sent: self.wrapped.get_response(**sending(sent)))
             await _finish(step, response)
             return response
 
     async def stream_response(self, *given: Any, **named: Any) -> AsyncIterator[Any]:
         call = SdkCall(*given, **named)
-        step = self._begin(call)
-        stream = self._managed_stream(call, step) if step else self._plain_stream(vars(call))
+        begun = self._begin(call)
+        stream = self._managed_stream(*begun) if begun else self._plain_stream(vars(call))
         async with aclosing(stream):
             async for event in stream:
                 yield event
@@ -79,8 +80,8 @@ class ManagedModel(Model):
     def _supports_default_prompt_cache_key(self) -> bool:
         return True  # the key names the conversation; it goes on only to a model that wants it
 
-    def _begin(self, call: SdkCall) -> Step | None:
-        """Make `call` ready to send, and return its step. A call that is not ours has none."""
+    def _begin(self, call: SdkCall) -> tuple[Step, _Sending] | None:
+        """Return a call's step and what makes its arguments, or None if it is not managed."""
         conversations, model = self.conversations, self.wrapped
         run = CURRENT_RUN.get() or AgentRun()
         name = conversations.chosen_name() or run.conversation(call.model_settings)
@@ -102,24 +103,27 @@ class ManagedModel(Model):
                 "where ctxfold cannot change it. Give the run a session instead."
             )
         call.system_instructions = conversations.with_guidance(call.system_instructions)
+        profile = conversations.profile(str(getattr(model, "model", type(model).__name__)))
+        marks = SdkMarks(model, call.model_settings, profile, adds_marks=conversations.adds_marks)
         run.step = Step(
             conversations,
             name,
-            conversations.profile(str(getattr(model, "model", type(model).__name__))),
+            marks.profile,
             call.items(),
-            summarize=partial(call.summarize, model),
+            summarize=partial(call.summarize, model, marks),
             tools=call.schemas(),
             system=call.system_instructions or "",
             max_output=call.model_settings.max_tokens,
+            other_marks=marks.others,
         )
-        return run.step
+        return run.step, partial(call.sending, marks=marks)
 
-    async def _managed_stream(self, call: SdkCall, step: Step) -> _Events:
+    async def _managed_stream(self, step: Step, sending: _Sending) -> _Events:
         async with step:
             sent, shown = await step.aprepare(), False
             while True:
                 try:
-                    stream = self._plain_stream(call.sending(sent))
+                    stream = self._plain_stream(sending(sent))
                     if not self.conversations.only_watches:
                         stream = _until_overflow(stream)
                     async with aclosing(stream):

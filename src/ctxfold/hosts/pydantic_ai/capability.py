@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,6 +21,7 @@ from ctxfold.context import SummaryRequest
 from ctxfold.core.items import Json
 from ctxfold.core.usage import Usage
 from ctxfold.engine.effects import Summary
+from ctxfold.hosts.pydantic_ai.marks import PydanticMarks
 from ctxfold.hosts.pydantic_ai.parts import LiveParts, PartViews
 from ctxfold.hosts.shared import AdapterOptions, Conversations, Step, may_copy_placeholder
 from ctxfold.store import Database, Location
@@ -31,8 +33,10 @@ class _RunState:
 
     step: Step | None = None
     model: Model | None = None
-    smaller: list[ModelMessage] | None = None
-    """What to send in the next attempt, after `model` refused the last as too long."""
+    sending: Callable[[ModelRequestContext], ModelRequestContext] | None = None
+    """Puts the step's current request into the framework's."""
+    is_recovered: bool = False
+    """`model` has refused a request, and the step holds another for the next attempt."""
 
 
 class ContextCapability(AbstractCapability[Any]):
@@ -73,7 +77,7 @@ class ContextCapability(AbstractCapability[Any]):
         try:
             return await handler(request_context)
         finally:  # no other hook runs when a call is cancelled
-            self._run.smaller = None
+            self._run.is_recovered = False
             if step := self._run.step:
                 await step.afinish(None)
 
@@ -81,21 +85,25 @@ class ContextCapability(AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         run, request = self._run, request_context
-        smaller, run.smaller = run.smaller, None
-        if smaller and run.model is request.model:
-            return replace(request, messages=smaller)
-        if run.step:  # another capability may have asked for this attempt, or chosen its model
+        is_retry, run.is_recovered = run.is_recovered and run.model is request.model, False
+        if run.step and not is_retry:  # another capability may have asked for this attempt
             await run.step.afinish(None)
-        step = self._step(ctx, request.model, request.messages)
+        if is_retry and run.sending:
+            return run.sending(request)
+        history = PartViews(request.messages)
+        step, parameters = self._step(ctx, request.model, history), request.model_request_parameters
+        assert step.profile
+        marks = PydanticMarks(request.model, _settings(request), step.profile)
         run.step, run.model = step, request.model
-        parameters = request.model_request_parameters
+        run.sending = partial(self._sending, step, history, marks)
         self._check_offered(parameters)
-        step.tools = _schemas(parameters)
+        step.tools, step.other_marks = _schemas(parameters), marks.others()
         step.system = "\n\n".join(part.content for part in parameters.instruction_parts or ())
         step.max_output = _settings(request).get("max_tokens")
-        step.summarize = partial(_summarize, ctx, replace(request))
-        sent = await step.aprepare()
-        return request if self.conversations.only_watches else replace(request, messages=sent)
+        cached = _with_settings(request, marks.settings() if self.conversations.adds_marks else {})
+        step.summarize = partial(_summarize, ctx, cached)
+        await step.aprepare()
+        return run.sending(request)
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
@@ -110,7 +118,8 @@ class ContextCapability(AbstractCapability[Any]):
     ) -> ModelResponse:
         if not (step := self._run.step):
             raise error
-        self._run.smaller = await step.arecover(error)
+        await step.arecover(error)
+        self._run.is_recovered = True
         raise RetryModelRequest
 
     async def before_tool_execute(
@@ -121,6 +130,15 @@ class ContextCapability(AbstractCapability[Any]):
             if refusal := await asyncio.to_thread(check, call.tool_name, call.args or {}):
                 raise ToolFailed(refusal)
         return args
+
+    def _sending(
+        self, step: Step, history: PartViews, marks: PydanticMarks, request: ModelRequestContext
+    ) -> ModelRequestContext:
+        if self.conversations.only_watches or not (ours := step.request):
+            return request
+        points = marks.points(ours.marks, ours.messages)
+        request = _with_settings(request, marks.settings() if ours.marks else {})
+        return replace(request, messages=history.natives(ours.messages, ours.positions, points))
 
     def _check_offered(self, parameters: ModelRequestParameters) -> None:
         offered = {tool.name for tool in parameters.function_tools}
@@ -140,15 +158,15 @@ class ContextCapability(AbstractCapability[Any]):
         tool.strict = False  # a strict schema allows no optional argument
         return tool
 
-    def _step(self, ctx: RunContext[Any], model: Any, messages: list[ModelMessage]) -> Step:
-        conversations, history = self.conversations, PartViews(messages)
+    def _step(self, ctx: RunContext[Any], model: Any, history: PartViews) -> Step:
+        conversations = self.conversations
         name = conversations.chosen_name() or ctx.conversation_id or uuid4().hex
         profile = conversations.profile(model.model_name, model.context_window)
         return Step(conversations, name, profile, history.views, history.natives)
 
     def _step_of(self, ctx: RunContext[Any]) -> Step:
         """Return the step that led to a tool call, or its like if an earlier run made it."""
-        return self._run.step or self._step(ctx, ctx.model, _before_reply(ctx.messages))
+        return self._run.step or self._step(ctx, ctx.model, PartViews(_before_reply(ctx.messages)))
 
 
 async def _summarize(
@@ -173,6 +191,11 @@ async def _summarize(
 
 def _settings(request: ModelRequestContext) -> Any:
     return {**(request.model.settings or {}), **(request.model_settings or {})}
+
+
+def _with_settings(request: ModelRequestContext, added: Any) -> ModelRequestContext:
+    settings: Any = {**(request.model_settings or {}), **added}
+    return replace(request, model_settings=settings) if added else replace(request)
 
 
 def _schemas(parameters: ModelRequestParameters) -> list[Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from base64 import b64decode
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from hashlib import sha256
 from itertools import groupby
@@ -77,12 +77,23 @@ class PartViews:
                 views.append(view)
             starts.append(len(views))
 
-    def natives(self, sent: list[Json], positions: Positions) -> list[native.ModelMessage]:
-        """Return the messages for these views. One that has all its parts is the same object."""
+    def natives(
+        self,
+        sent: list[Json],
+        positions: Positions,
+        points: Mapping[int, native.CachePoint] | None = None,
+    ) -> list[native.ModelMessage]:
+        """Return the messages for these views. One that has all its parts is the same object.
+
+        `points` are put after the parts with these indices in `sent`.
+        """
         placed = [
             _written(entry) if position is None else self._part(position)
             for entry, position in zip(sent, positions, strict=True)
         ]
+        for index, point in sorted((points or {}).items(), reverse=True):
+            origin, part = placed[index]
+            placed[index : index + 1] = [(origin, each) for each in _with_point(part, point)]
         return [self._message(list(group)) for _, group in groupby(placed, self._reply_of)]
 
     def _part(self, position: int) -> tuple[int, Any]:
@@ -125,6 +136,15 @@ def _written(entry: Json) -> tuple[int, Any]:
     # A call that is to be retried needs details that no longer match its text.
     outcome: Any = "failed" if entry.get("outcome") in (None, "retried") else entry["outcome"]
     return _OUR_REQUEST, native.ToolReturnPart(name, content, call_id, outcome=outcome)
+
+
+def _with_point(part: Any, point: native.CachePoint) -> list[Any]:
+    if not isinstance(part, native.UserPromptPart):
+        return [part, native.UserPromptPart([point])]
+    content = [part.content] if isinstance(part.content, str) else list(part.content)
+    if isinstance(content[-1], native.CachePoint):
+        return [part]
+    return [replace(part, content=[*content, point])]
 
 
 def _arguments(arguments: Any) -> str:

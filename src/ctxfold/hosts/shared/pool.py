@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping
+from dataclasses import fields, replace
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Any, TypedDict
 
 from ctxfold import providers
@@ -20,6 +22,7 @@ from ctxfold.hosts.shared.recent import Recent
 from ctxfold.store import Database, Location, open_database
 
 logger = logging.getLogger("ctxfold")
+_WINDOW_AND_PRICES = ("window", "input", "cache_read", "cache_write", "output", "tiers")
 
 
 class AdapterOptions(TypedDict, total=False):
@@ -62,6 +65,7 @@ class Conversations:
             self._profile = sample.profile if given.get("model") else None
         self.only_watches = self.strategy == "off" or self.settings.shadow
         """Whether every request is to go out as the framework made it."""
+        self.adds_marks = self.settings.cache.marks and not self.only_watches
         self._warned: set[str] = set()
         self._open: Recent[Context] = Recent(self.keep_open)
         self._owns_store = not isinstance(store, Database)
@@ -109,7 +113,9 @@ class Conversations:
 
         `window` is the framework's own figure, for a model that is not known.
         """
-        return self._profile or providers.cautious(name, window)
+        if not (given := self._profile):
+            return providers.cautious(name, window)
+        return given if given.provider else _with_rules_of(name, given)
 
     def with_guidance(self, system: str | None) -> str | None:
         return "\n\n".join(filter(None, [system, self.guidance.strip()])) or system
@@ -135,6 +141,16 @@ class Conversations:
                 raise
             self.warn_once(f"This process records in memory only. {error}")
             return open_database(":memory:")
+
+
+@lru_cache(maxsize=256)
+def _with_rules_of(name: str, given: Profile) -> Profile:
+    """A profile that was made by hand to cap the window must not cost a model its cache marks."""
+    named, blank = providers.cautious(name, given.window), Profile(window=given.window)
+    unset = (f.name for f in fields(Profile) if getattr(given, f.name) == getattr(blank, f.name))
+    return replace(
+        given, **{key: getattr(named, key) for key in unset if key not in _WINDOW_AND_PRICES}
+    )
 
 
 def _require_known(options: Mapping[str, object]) -> None:

@@ -41,7 +41,9 @@ class Step:
     tools: Any = None
     system: Any = None
     max_output: int | None = None
-    _request: Request | None = None
+    other_marks: Sequence[float] | None = None
+    request: Request | None = None
+    """The request that is under way."""
 
     def __enter__(self) -> Self:
         return self
@@ -58,15 +60,15 @@ class Step:
     def send(self, call: Callable[[list[Any]], T]) -> T:
         """Call the model with the managed messages, and again after a refusal that we can mend."""
         with self._unless_watching():
-            self._request = self._context().prepare(self.history, **self._options())
+            self.request = self._context().prepare(self.history, **self._options())
         while True:
             sent = self._messages()
             try:
                 return call(sent)
             except Exception as error:
-                if not self._request:
+                if not self.request:
                     raise
-                self._request = self._request.recover(error)
+                self.request = self.request.recover(error)
 
     async def asend(self, call: Callable[[list[Any]], Awaitable[T]]) -> T:
         sent = await self.aprepare()
@@ -81,19 +83,19 @@ class Step:
         with self._unless_watching():
             is_open = self.conversations.is_in_memory(self.session)
             context = self._context() if is_open else await asyncio.to_thread(self._context)
-            self._request = await context.aprepare(self.history, **self._options())
+            self.request = await context.aprepare(self.history, **self._options())
         return self._messages()
 
     async def arecover(self, error: Exception) -> list[Any]:
         """Return the messages to send instead, or raise `error` if others would not avoid it."""
-        if not self._request:
+        if not self.request:
             raise error
-        self._request = await self._request.arecover(error)
+        self.request = await self.request.arecover(error)
         return self._messages()
 
     def finish(self, usage: Usage | None, answer: Sequence[Any] = ()) -> None:
         """Record the usage, and store an `answer` that no further step will bring."""
-        request, self._request, self.summarize = self._request, None, None
+        request, self.request, self.summarize = self.request, None, None
         if not request:
             return
         try:
@@ -104,7 +106,7 @@ class Step:
             logger.warning("%s: a reply was not recorded (%s).", self.session, error.code)
 
     async def afinish(self, usage: Usage | None, answer: Sequence[Any] = ()) -> None:
-        if self._request:
+        if self.request:
             # The write goes on even if the task is cancelled, so that no call is left pending.
             await asyncio.shield(asyncio.to_thread(self.finish, usage, answer))
 
@@ -137,10 +139,11 @@ class Step:
             max_output=self.max_output,
             model=self.profile,
             summarize=self._summarize,
+            other_marks=self.other_marks,
         )
 
     def _messages(self) -> list[Any]:
-        if request := self._request:
+        if request := self.request:
             return self.natives(request.messages, request.positions)
         return self.natives(self.history, range(len(self.history)))
 
