@@ -43,7 +43,7 @@ TASK = "Review the report. It opens like this:\n" + "\n".join(map(page_text, "ab
 
 def read(page: str) -> str:
     """Read a page."""
-    return "\n".join(page_text(f"{page}-{part}") for part in range(3))
+    return "\n".join(page_text(f"{page}-{part}") for part in range(8))
 
 
 def openai_client(url):
@@ -134,7 +134,7 @@ def test_nine_tenths_of_a_long_run_come_from_the_cache(framework, client):
         [r.cached_tokens for r in requests if r.cached_tokens < 0.6 * r.prompt_tokens],
     )
 
-    assert "[ctxfold" in requests[-1].text
+    assert page_text("p0-0") not in requests[-1].text
     assert cached_share(requests) >= 0.9
     if client != "gateway":  # there only the end of a request can be marked
         assert all(request.cached_tokens for request in requests[2:])
@@ -157,9 +157,9 @@ def test_nine_tenths_of_a_long_run_come_from_the_cache(framework, client):
 )
 def test_marks_are_valid_beside_the_frameworks_own(framework, client, options):
     """The window is capped by a profile that is made by hand, which has no rules for the cache."""
-    requests = served(framework, client, 14, model=Profile(window=16_000), **options)
+    requests = served(framework, client, 10, model=Profile(window=24_000), **options)
 
-    assert "[ctxfold" in requests[-1].text
+    assert page_text("p0-0") not in requests[-1].text
     assert requests[3].cached_tokens > 0.9 * requests[2].prompt_tokens
     if "1h" in str(options) or any(
         getattr(m, "ttl", "") == "1h" for m in options.get("before", ())

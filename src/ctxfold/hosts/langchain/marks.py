@@ -33,9 +33,11 @@ class LangChainMarks:
         self._request, self._client = request, next(filter(None, kinds), "other")
         self._adds_marks = adds_marks and profile.cache.marks == "needed"
         self.profile = self._spelled(profile) if self._adds_marks else profile
-        given = {**getattr(request.model, "model_kwargs", None) or {}, **request.model_settings}
+        given = {**(getattr(request.model, "model_kwargs", None) or {}), **request.model_settings}
         self._extra_body = given.get("extra_body") or getattr(request.model, "extra_body", None)
-        self._top_level = given.get("cache_control") or (self._extra_body or {}).get("cache_control")
+        self._top_level = given.get("cache_control") or (self._extra_body or {}).get(
+            "cache_control"
+        )
         system = request.system_message
         self._system_marks = marks.marks_in(system.content) if system else []
 
@@ -69,7 +71,9 @@ class LangChainMarks:
             settings = {**settings, "extra_body": with_top_level_mark(self._extra_body)}
         else:
             return request
-        return request.override(messages=[*sent[:-1], self._bare(sent[-1])], model_settings=settings)
+        return request.override(
+            messages=[*sent[:-1], self._bare(sent[-1])], model_settings=settings
+        )
 
     def _spelled(self, profile: Profile) -> Profile:
         if self._client == "converse":

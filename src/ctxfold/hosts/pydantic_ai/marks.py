@@ -17,9 +17,7 @@ from ctxfold.core.items import Json
 from ctxfold.core.profile import Profile
 from ctxfold.hosts.shared.marks import no_room, with_top_level_mark
 
-_PROVIDERS_SETTING = re.compile(
-    r"(anthropic|bedrock|openrouter)_cache(_messages|_instr.*|_tool.*)?"
-)
+_OWN_SETTING = re.compile(r"(anthropic|bedrock|openrouter)_cache(_messages|_instr.*|_tool.*)?")
 _AHEAD_OF_MESSAGES = 2
 
 
@@ -28,7 +26,7 @@ class PydanticMarks:
         """`settings` are the model's and the run's together."""
         self._model, self._profile = model, profile
         self._is_needed = profile.cache.marks == "needed"
-        self._chosen = [m for key in settings if (m := _PROVIDERS_SETTING.fullmatch(key))]
+        self._chosen = [m for key in settings if (m := _OWN_SETTING.fullmatch(key))]
         for_messages = [settings[m[0]] for m in self._chosen if m[2] in (None, "_messages")]
         unified = settings.get("cache", True)
         if not self._chosen and "cache" in settings:
