@@ -43,7 +43,7 @@ TASK = "Review the report. It opens like this:\n" + "\n".join(map(page_text, "ab
 
 def read(page: str) -> str:
     """Read a page."""
-    return "\n".join(page_text(f"{page}-{part}") for part in range(8))
+    return "\n".join(page_text(f"{page}-{part}") for part in range(3))
 
 
 def openai_client(url):
@@ -113,11 +113,7 @@ def served(framework, client, steps, **options):
     return model.requests
 
 
-def cached_share(requests):
-    return sum(r.cached_tokens for r in requests) / sum(r.prompt_tokens for r in requests)
-
-
-@pytest.mark.parametrize(
+each_client = pytest.mark.parametrize(
     ("framework", "client"),
     [
         *((langchain, c) for c in ("openai", "anthropic", "bedrock", "gateway")),
@@ -125,19 +121,25 @@ def cached_share(requests):
         *((openai_agents, c) for c in ("openai", "litellm", "gateway")),
     ],
 )
+
+
+def cached_share(requests):
+    return sum(r.cached_tokens for r in requests) / sum(r.prompt_tokens for r in requests)
+
+
+@each_client
 def test_nine_tenths_of_a_long_run_come_from_the_cache(framework, client):
-    requests = served(framework, client, 60)
-    print(
-        framework.__name__,
-        client,
-        cached_share(requests),
-        [r.cached_tokens for r in requests if r.cached_tokens < 0.6 * r.prompt_tokens],
-    )
+    assert cached_share(served(framework, client, 30)) >= 0.9
+
+
+@each_client
+def test_the_task_is_still_served_after_a_fold(framework, client):
+    requests = served(framework, client, 14, model=Profile(window=11_000))
 
     assert page_text("p0-0") not in requests[-1].text
-    assert cached_share(requests) >= 0.9
-    if client != "gateway":  # there only the end of a request can be marked
-        assert all(request.cached_tokens for request in requests[2:])
+    # Through a gateway, some clients can mark only the end of a request.
+    least = 0 if client == "gateway" and framework is not langchain else requests[0].prompt_tokens
+    assert all(request.cached_tokens >= 0.9 * least for request in requests[1:])
 
 
 @pytest.mark.parametrize(
@@ -157,7 +159,7 @@ def test_nine_tenths_of_a_long_run_come_from_the_cache(framework, client):
 )
 def test_marks_are_valid_beside_the_frameworks_own(framework, client, options):
     """The window is capped by a profile that is made by hand, which has no rules for the cache."""
-    requests = served(framework, client, 10, model=Profile(window=24_000), **options)
+    requests = served(framework, client, 14, model=Profile(window=14_000), **options)
 
     assert page_text("p0-0") not in requests[-1].text
     assert requests[3].cached_tokens > 0.9 * requests[2].prompt_tokens

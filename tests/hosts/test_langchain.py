@@ -9,7 +9,13 @@ from hosts.drivers.base import code_of, page_text
 from hosts.drivers.langchain import chat_model
 from hosts.scripts import Plan, answer, asks_for_summary, call, read, reading, repeat_result
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_model_call
+from langchain.agents.middleware import (
+    ClearToolUsesEdit,
+    ContextEditingMiddleware,
+    HumanInTheLoopMiddleware,
+    SummarizationMiddleware,
+    wrap_model_call,
+)
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import tool
@@ -262,3 +268,17 @@ def test_a_custom_tools_result_is_shortened_in_its_own_block():
     (shortened,) = sent_for([HumanMessage("Go."), reply, result])[0][-1].content
     assert shortened["type"] == "custom_tool_call_output"
     assert "[ctxfold" in shortened["output"] and len(shortened["output"]) < len(rows) / 2
+
+
+@pytest.mark.parametrize("kind", ["summaries", "edits"])
+def test_another_context_manager_draws_one_warning(kind, caplog):
+    plan = Plan(*reading(12), answer("Done."))
+    with ScriptedModel(lambda r: plan(r) if r.tool_names else answer("A summary.")) as model:
+        client = chat_model(model.base_url)
+        other = ContextEditingMiddleware(edits=[ClearToolUsesEdit(trigger=1_000)])
+        if kind == "summaries":
+            other = SummarizationMiddleware(client, trigger=("messages", 12), keep=("messages", 4))
+        middleware = [other, ContextMiddleware(":memory:")]
+        ask(create_agent(client, [read_tool], middleware=middleware), "Go.", config=THREAD)
+
+    assert caplog.text.count("another context manager") == 1

@@ -18,6 +18,7 @@ from agents import (
     function_tool,
     handoff,
 )
+from agents.extensions.tool_output_trimmer import ToolOutputTrimmer
 from agents.mcp import MCPServerStdio
 from agents.run import AgentRunner
 from hosts.drivers.base import code_of, page_text
@@ -285,3 +286,17 @@ def test_a_run_that_ctxfold_cannot_see_is_refused():
             asyncio.run(AgentRunner().run(agent, "Go.", run_config=routed(model)))
         with pytest.raises(ContextError, match="handoff that ctxfold cannot see"):
             run(Agent(name="triage", handoffs=[hidden]), "Go.", run_config=routed(model))
+
+
+def test_another_context_manager_draws_one_warning(caplog):
+    async def turns(agent):
+        session = SQLiteSession("review")
+        config = RunConfig(call_model_input_filter=ToolOutputTrimmer(recent_turns=1))
+        for _ in range(4):
+            await Runner.run(agent, "Go on.", session=session, run_config=config)
+
+    replies = [reply for turn in range(4) for reply in (*reading(1, turn), answer("Done."))]
+    with ScriptedModel(Plan(*replies)) as model:
+        asyncio.run(turns(manage_context(reviewer(model), ":memory:")))
+
+    assert caplog.text.count("another context manager") == 1

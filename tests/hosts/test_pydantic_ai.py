@@ -1,9 +1,12 @@
 """What is particular to Pydantic AI."""
 
 import re
+from dataclasses import replace
 from datetime import date
+from hashlib import sha256
 
 import numpy
+import pytest
 from hosts.drivers.base import code_of, page_text
 from hosts.drivers.pydantic_ai import provider_model
 from hosts.scripts import PLACEHOLDER, SUMMARY, Plan, answer, call, reading, repeat_result
@@ -13,14 +16,21 @@ from pydantic_ai import (
     BinaryContent,
     DeferredToolRequests,
     DeferredToolResults,
+    DocumentUrl,
+    ImageUrl,
     ModelMessagesTypeAdapter,
+    ModelRequest,
     ModelRetry,
     Tool,
     ToolReturn,
+    UploadedFile,
+    UserPromptPart,
 )
-from pydantic_ai.capabilities import ModelFallback
+from pydantic_ai.capabilities import ModelFallback, PrepareTools, ProcessHistory
+from pydantic_ai.models.fallback import FallbackModel
 
 from ctxfold import Context, Profile
+from ctxfold.context.values import meaning
 from ctxfold.hosts.pydantic_ai import ContextCapability
 from ctxfold.hosts.pydantic_ai.parts import LiveParts, PartViews
 from ctxfold.scripted import HttpError, ScriptedModel
@@ -166,3 +176,65 @@ def test_run_stream_retries_an_overflow_and_stores_the_answer():
 
     assert any(request.status == 400 for request in model.requests)
     assert capability.conversations.open("review").history()[-1]["content"] == "All read."
+
+
+def test_another_context_manager_draws_one_warning(caplog):
+    trim = ProcessHistory(lambda messages: [messages[0], *messages[1:][-6:]])
+    with ScriptedModel(Plan(*reading(8), answer("Done."))) as model:
+        capabilities = [trim, ContextCapability(":memory:")]
+        Agent(provider_model(model.base_url), tools=[read], capabilities=capabilities).run_sync(
+            "Go."
+        )
+
+    assert caplog.text.count("another context manager") == 1
+
+
+def test_hiding_our_tools_draws_one_warning(caplog):
+    only_read = PrepareTools(lambda context, tools: [t for t in tools if t.name == "read"])
+    with ScriptedModel(Plan(*reading(2), answer("Done."))) as model:
+        capabilities = [only_read, ContextCapability(":memory:")]
+        Agent(provider_model(model.base_url), tools=[read], capabilities=capabilities).run_sync(
+            "Go."
+        )
+
+    assert caplog.text.count("hides or renames ctxfold's tools") == 1
+
+
+def test_a_fallback_model_is_managed_for_its_smallest_window(caplog):
+    capability = ContextCapability(":memory:", session="review")
+    with ScriptedModel(Plan(answer("Here."))) as model:
+        models = [provider_model(model.base_url, "responses", n) for n in ("gpt-6.2-sol", "gpt-4o")]
+        Agent(FallbackModel(*models), capabilities=[capability]).run_sync("Hello?")
+
+    profile = capability.conversations.open("review").profile
+    assert (profile.name, profile.window, caplog.text) == ("gpt-6.2-sol", 128_000, "")
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        replace(PICTURE, vendor_metadata={"detail": "low"}),
+        BinaryContent(b"%PDF-1.7", media_type="application/pdf"),
+        BinaryContent(b"RIFF", media_type="audio/wav"),
+        ImageUrl("https://example.com/chart.png"),
+        DocumentUrl("https://example.com/report", media_type="application/pdf"),
+        UploadedFile("file-1", "openai"),
+    ],
+)
+def test_a_stored_file_can_be_shown_again(file):
+    format, views = LiveParts(), PartViews([ModelRequest([UserPromptPart(["Look.", file])])])
+    (item,) = format.read(format.dump(views.views[0]))
+
+    (request,) = views.natives([format.media_note("Again:", item)], [None])
+    text, shown = request.parts[0].content
+    assert text == "Again:"
+    for field in ("kind", "data", "url", "file_id", "media_type", "identifier", "vendor_metadata"):
+        assert getattr(shown, field, None) == getattr(file, field, None)
+
+
+def test_a_picture_that_was_stored_without_its_bytes_is_the_same_message():
+    views = PartViews([ModelRequest([UserPromptPart(["Look.", PICTURE])])]).views
+    checksum = {"type": "image", "source": sha256(PICTURE.data).hexdigest()}
+    stored = {"part_kind": "user-prompt", "content": "Look.", "other": [checksum]}
+
+    assert meaning(LiveParts().dump(views[0])) == meaning(stored)

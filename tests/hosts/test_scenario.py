@@ -5,12 +5,13 @@ import re
 import subprocess
 import sys
 import threading
+from base64 import b64encode
 from dataclasses import replace
 from itertools import takewhile
 
 import pytest
 from hosts.drivers import FRAMEWORKS, driver_class
-from hosts.drivers.base import INSTRUCTIONS, MODELS, code_of, page_text
+from hosts.drivers.base import INSTRUCTIONS, MODELS, PICTURE, code_of, page_text
 from hosts.scripts import (
     PLACEHOLDER,
     SUMMARY,
@@ -363,6 +364,7 @@ def test_renamed_tools_work_and_the_notes_use_their_names(strict, start):
     last = model.requests[-2]
     assert {"look_back", "ctx_search_history"} < set(last.tool_names)
     assert "look_back" in last.system and "look_back" in last.text
+    assert not re.search(r"\b(recall|search_history)\b", last.system + last.text)
 
 
 @each_framework
@@ -461,3 +463,15 @@ def test_in_shadow_a_broken_store_stops_nothing(start, caplog):
 
         assert agent.turn(RULE, "review") == "Done."
     assert caplog.text.count("without being recorded") == 1
+
+
+@pytest.mark.parametrize(("framework", "protocol"), [c for c in CLIENTS if c[1] != "openai"])
+def test_recall_shows_a_hidden_picture_again(start, protocol):
+    plan = Plan(Reply(calls=[ToolCall("look")]), *reading(16))
+    plan.replies += [call("recall", ref="m0003"), answer("Done.")]
+    with ScriptedModel(plan) as model, start(model, protocol, model=SMALL, sees=True) as agent:
+        agent.turn(RULE, "review")
+
+    shown = [b64encode(PICTURE).decode() in str(request.body) for request in model.requests]
+    assert refusals(model) == []
+    assert (shown[1], shown[-2], shown[-1]) == (True, False, True)

@@ -89,7 +89,10 @@ def _blocks(message: Json) -> list[Json]:
     parts = [content] if isinstance(content, str) else content
     if not isinstance(parts, list) or not all(isinstance(part, str | dict) for part in parts):
         raise Malformed("content must be text or a list of texts and blocks")
-    return [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
+    blocks = [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts]
+    if not all(isinstance(_unwrapped(block).get("type"), str | None) for block in blocks):
+        raise Malformed("a block's type must be text")
+    return blocks
 
 
 def _read_block(parts: Parts, block: Json) -> None:

@@ -27,7 +27,8 @@ class PydanticAIParts(Format):
     def read(self, message: Json) -> list[Item]:
         kind, text = text_field(message, "part_kind"), message.get("content", "")
         if kind == "tool-call":
-            call = Call(*(text_field(message, k) for k in ("tool_call_id", "tool_name", "args")))
+            call_id, name = text_field(message, "tool_call_id"), text_field(message, "tool_name")
+            call = Call(call_id, name, text_field(message, "args"))
             return [Item("assistant", "", calls=(call,), continues=True)]
         if kind == "thinking":
             signed, continues = bool(message.get("signed")), not message.get("opens_reply")

@@ -5,6 +5,7 @@ import random
 
 INSTRUCTIONS = "You review a long report."
 MODELS = {"openai": "deepseek-flash", "anthropic": "claude-sonnet-5-5", "responses": "gpt-6.2-sol"}
+PICTURE = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 WORDS = ["ledger", "harbour", "signal", "copper", "meadow", "lantern", "orbit", "thistle"]
 
 
@@ -38,8 +39,13 @@ class BaseDriver:
             self.written.append(text)
             return "written"
 
+        def look():
+            """Take a picture."""
+            return self.picture(PICTURE)
+
+        tools = [read, write, *([look] if options.pop("sees", False) else [])]
         self.conversations = None
-        self.build(managed and (store or folder / "context.db"), [read, write], options)
+        self.build(managed and (store or folder / "context.db"), tools, options)
 
     def __enter__(self):
         return self

@@ -1,3 +1,4 @@
+from base64 import b64encode
 from contextlib import asynccontextmanager, contextmanager
 
 from hosts.drivers.base import INSTRUCTIONS, MODELS, BaseDriver
@@ -32,6 +33,9 @@ class Driver(BaseDriver):
         self.conversations = store and middleware[0].conversations
         model = chat_model(self.base_url, self.protocol)
         self.agent = create_agent(model, tools, system_prompt=INSTRUCTIONS, middleware=middleware)
+
+    def picture(self, data):
+        return [{"type": "image", "base64": b64encode(data).decode(), "mime_type": "image/png"}]
 
     def run_sync(self, prompt, conversation):
         with self._saving(conversation) as agent:

@@ -1,3 +1,4 @@
+from base64 import b64encode
 from contextlib import closing, contextmanager
 
 from agents import (
@@ -7,6 +8,7 @@ from agents import (
     OpenAIResponsesModel,
     Runner,
     SQLiteSession,
+    ToolOutputImage,
     function_tool,
 )
 from hosts.drivers.base import INSTRUCTIONS, MODELS, BaseDriver
@@ -32,6 +34,9 @@ class Driver(BaseDriver):
         )
         if store:
             self.conversations = manage_context(self.agent, store, **options).model.conversations
+
+    def picture(self, data):
+        return ToolOutputImage(image_url=f"data:image/png;base64,{b64encode(data).decode()}")
 
     def run_sync(self, prompt, conversation):
         with self._session(conversation) as session:

@@ -1,6 +1,6 @@
 from hosts.drivers.base import INSTRUCTIONS, MODELS, BaseDriver
 from openai import AsyncOpenAI
-from pydantic_ai import Agent, ModelMessagesTypeAdapter, UsageLimits
+from pydantic_ai import Agent, BinaryContent, ModelMessagesTypeAdapter, UsageLimits
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
@@ -27,6 +27,9 @@ class Driver(BaseDriver):
         self.conversations = store and capabilities[0].conversations
         model = provider_model(self.base_url, self.protocol)
         self.agent = Agent(model, instructions=INSTRUCTIONS, tools=tools, capabilities=capabilities)
+
+    def picture(self, data):
+        return BinaryContent(data, media_type="image/png")
 
     def run_sync(self, prompt, conversation):
         return self._save(self.agent.run_sync(prompt, **self._load(conversation)), conversation)

@@ -15,10 +15,12 @@ from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Wra
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart
 from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.tools import ToolDefinition
 
 from ctxfold.context import SummaryRequest
 from ctxfold.core.items import Json
+from ctxfold.core.profile import Profile
 from ctxfold.core.usage import Usage
 from ctxfold.engine.effects import Summary
 from ctxfold.hosts.pydantic_ai.marks import PydanticMarks
@@ -161,8 +163,14 @@ class ContextCapability(AbstractCapability[Any]):
     def _step(self, ctx: RunContext[Any], model: Any, history: PartViews) -> Step:
         conversations = self.conversations
         name = conversations.chosen_name() or ctx.conversation_id or uuid4().hex
-        profile = conversations.profile(model.model_name, model.context_window)
-        return Step(conversations, name, profile, history.views, history.natives)
+        return Step(conversations, name, self._profile(model), history.views, history.natives)
+
+    def _profile(self, model: Model) -> Profile:
+        """A `FallbackModel` sends each of its models the same request, which must fit them all."""
+        if not isinstance(model, FallbackModel):
+            return self.conversations.profile(model.model_name, model.context_window)
+        profiles = list(map(self._profile, model.models))
+        return replace(profiles[0], window=min(profile.window for profile in profiles))
 
     def _step_of(self, ctx: RunContext[Any]) -> Step:
         """Return the step that led to a tool call, or its like if an earlier run made it."""

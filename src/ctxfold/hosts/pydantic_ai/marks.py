@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic_ai import CachePoint
 from pydantic_ai.models import Model
+from pydantic_ai.models.fallback import FallbackModel
 
 from ctxfold.core.items import Json
 from ctxfold.core.profile import Profile
@@ -24,7 +25,8 @@ _AHEAD_OF_MESSAGES = 2
 class PydanticMarks:
     def __init__(self, model: Model, settings: dict[str, Any], profile: Profile) -> None:
         """`settings` are the model's and the run's together."""
-        self._model, self._profile = model, profile
+        self._models = model.models if isinstance(model, FallbackModel) else [model]
+        self._model, self._profile = self._models[0], profile
         self._is_needed = profile.cache.marks == "needed"
         self._chosen = [m for key in settings if (m := _OWN_SETTING.fullmatch(key))]
         for_messages = [settings[m[0]] for m in self._chosen if m[2] in (None, "_messages")]
@@ -34,7 +36,7 @@ class PydanticMarks:
         self._has_setting = bool(for_messages)
         self._is_declined = self._has_setting and not any(for_messages)
         self._extra_body = settings.get("extra_body")
-        kept = model.resolve_cache_retention(settings)  # type: ignore[arg-type]
+        kept = self._model.resolve_cache_retention(settings)  # type: ignore[arg-type]
         is_long = bool(kept and kept.total_seconds() > profile.cache_seconds)
         self._seconds = (is_long and profile.cache.long_seconds) or profile.cache_seconds
 
@@ -71,6 +73,6 @@ class PydanticMarks:
             content = part["content"]
             return isinstance(content, str) or any(isinstance(piece, str) for piece in content)
         # OpenRouter's raises one for a point after a tool's result.
-        is_refused = self._model.profile.get("openrouter_supports_cache_control")
+        is_refused = any(m.profile.get("openrouter_supports_cache_control") for m in self._models)
         is_last_result = part["part_kind"] == "tool-return" != following["part_kind"]
         return is_last_result and not is_refused
