@@ -323,8 +323,9 @@ def test_a_budget_stops_the_run(start):
 
 
 @pytest.mark.parametrize("framework", ["langchain", "pydantic_ai"])
-def test_a_claude_turn_always_begins_with_its_thinking(start):
+def test_a_claude_turn_always_begins_with_its_thinking(start, monkeypatch):
     """Older Claude models think once a turn, and refuse a turn whose thinking is gone."""
+    monkeypatch.setitem(MODELS, "anthropic", "claude-sonnet-4-5")
     steps = [*reading(20), answer("Done.")]
 
     def script(request):
