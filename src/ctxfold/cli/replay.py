@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -92,7 +91,7 @@ def command(
     messages, or a folder of them. With no FILE, the logs in the agents' usual places are offered.
     """
     from ctxfold.pages import write_private
-    from ctxfold.replay.batch import replay_paths
+    from ctxfold.replay.batch import isolate_from_services, replay_paths
     from ctxfold.replay.example import example_run
     from ctxfold.replay.outcome import Findings
     from ctxfold.replay.pricing import Pricing
@@ -101,9 +100,7 @@ def command(
     from ctxfold.replay.report.page import as_page
     from ctxfold.replay.report.text import as_text
 
-    os.environ.pop(
-        "CTXFOLD_MODE", None
-    )  # It is meant for services, and would leave nothing to see.
+    isolate_from_services()
     if example and paths:
         raise invalid("The made-up run is never added to real ones. Give --example or FILE.")
     if html:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -51,6 +52,12 @@ class _Task(NamedTuple):
     @property
     def size(self) -> int:
         return sum(len(plan.fingerprints) for plan in self.plans) or 1
+
+
+def isolate_from_services() -> None:
+    """Undo what is meant for a live agent: CTXFOLD_MODE, and warnings about its provider."""
+    os.environ.pop("CTXFOLD_MODE", None)
+    logging.getLogger("ctxfold").addHandler(logging.NullHandler())
 
 
 def logs_in(paths: Sequence[Path], newest: int | None = None) -> list[Log]:
@@ -148,13 +155,18 @@ def _workers(logs: Sequence[Log], jobs: int) -> Iterator[ProcessPoolExecutor | N
     pool = ProcessPoolExecutor(
         min(jobs, len(logs)),
         multiprocessing.get_context("spawn"),
-        # Ctrl-C then ends a worker at once, and only the command itself says so.
-        initializer=partial(signal.signal, signal.SIGINT, signal.SIG_DFL),
+        initializer=_start_worker,
     )
     try:
         yield pool
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _start_worker() -> None:
+    # Ctrl-C then ends a worker at once, and only the command itself says so.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    isolate_from_services()
 
 
 def _run_all(

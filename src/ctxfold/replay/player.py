@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 from ctxfold import Context, ContextError, Summary, SummaryRequest, Usage
-from ctxfold.core.items import Call, Item
+from ctxfold.core.items import Call, Item, Json
 from ctxfold.core.refs import message_ref
 from ctxfold.core.settings import Strategy
 from ctxfold.core.tokens import estimate, prefix_length
@@ -16,13 +16,14 @@ from ctxfold.formats import FORMATS
 from ctxfold.replay.edits import EditLog
 from ctxfold.replay.needs import Needs, Sight, readable
 from ctxfold.replay.outcome import BASELINE, Bill, Miss, Outcome, Point
-from ctxfold.replay.provider import Occasion, ReplayedProvider
+from ctxfold.replay.provider import Occasion, Receipt, ReplayedProvider
 from ctxfold.replay.run import RecordedRun, RecordedStep
 from ctxfold.replay.sizes import Sizes
 from ctxfold.replay.wire import Wire
 
 STAND_IN = "This text stands in for a summary, which no model was asked to write.\n"
 UNLOGGED = "This stands in for the part of the prompt that the log does not hold.\n"
+LEAD_IN_CHARACTERS = 300
 STRATEGY_FAILURES = ("context_exhausted", "summary_failed")
 
 
@@ -118,15 +119,16 @@ class Player:
         """Send the history. Return its usage, and a function that tells ctxfold of it."""
         body = self._wire.body(self._system, self._tools, self._occasion.tariff)
         if self._strategy == BASELINE:
-            return self._send(body), lambda usage: None
+            return self._send(body).usage, lambda usage: None
         request = self._context.prepare_body(body, model=self._occasion.tariff.profile)
         self._bill.edits += self._log.add(self._request_number, request.changes, self._wire.history)
-        return self._send(request.body), request.record
+        receipt = self._send(request.body)
+        return receipt.usage, lambda usage: request.record(receipt.untrimmed(usage))
 
-    def _send(self, body: dict[str, object]) -> Usage:
+    def _send(self, body: Json) -> Receipt:
         receipt = self._provider.send(self._wire.read(body), self._occasion)
         self._sight.update(receipt.gone, receipt.new, self._request_number)
-        return receipt.usage
+        return receipt
 
     def _charge(self, usage: Usage, output: int) -> Usage:
         bill, profile = self._bill, self._occasion.tariff.profile
@@ -161,10 +163,11 @@ class Player:
 
     def _miss(self, number: int, lacked: set[str]) -> Miss:
         since = min(filter(None, map(self._sight.hidden_since.get, lacked)), default=None)
+        source = self._log.quote(number, self._wire.history)
         return Miss(
             request=self._request_number,
             lacked=sorted(lacked),
-            source=self._log.quote(number, self._wire.history),
+            source=source._replace(text=_around(lacked, source.text)),
             hidden_by=self._log.that_hid(number, since),
         )
 
@@ -174,8 +177,17 @@ class Player:
         messages = request.messages
         if self._wire.format == "openai" and messages[0]["role"] != "system":
             messages = [{"role": "system", "content": ""}, *messages]
-        usage = self._send({"system": request.system, "messages": messages})
+        usage = self._send({"system": request.system, "messages": messages}).usage
         return Summary(_filler(STAND_IN, size), self._charge(usage, size))
+
+
+def _around(lacked: set[str], text: str) -> str:
+    """Return `text` from a few lines before the first of those strings."""
+    first = min((at for at in map(text.find, lacked) if at >= 0), default=0)
+    if first <= LEAD_IN_CHARACTERS:
+        return text
+    start = first - LEAD_IN_CHARACTERS
+    return "…\n" + text[text.find("\n", start, first) + 1 or start :]
 
 
 def _filler(line: str, tokens: int) -> str:

@@ -11,6 +11,7 @@ from ctxfold.providers import look_up, resolve
 from ctxfold.replay.run import RecordedRun
 
 DEFAULT_MODEL = "deepseek-flash"
+FROM_THE_LOG = "from the log"
 OUTPUT_PER_INPUT = 4
 ROOM_ABOVE_PEAK = 1.25
 OVERRIDES = ("window", "input", "cache_read", "cache_write", "output")
@@ -25,6 +26,10 @@ class Tariff(NamedTuple):
     profile: Profile
     long_cache: bool = False
     """The agent asks for the provider's longer cache lifetime."""
+
+    @property
+    def is_guess(self) -> bool:
+        return self.origin not in ("", FROM_THE_LOG)
 
     @property
     def cache_seconds(self) -> float:
@@ -97,7 +102,7 @@ class Pricing:
             profile = replace(profile, cache_read=None, cache_write=None, output=output, tiers=())
             return self.model or "your prices", "", profile
         if known:
-            return logged, "from the log", known
+            return logged, FROM_THE_LOG, known
         return (
             DEFAULT_MODEL,
             f"the log's {logged} is not known" if logged else "the default",

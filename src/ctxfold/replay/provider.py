@@ -38,9 +38,16 @@ class Occasion(NamedTuple):
 
 class Receipt(NamedTuple):
     usage: Usage
+    trimmed: int
+    """The tokens of the messages that are not in `usage`, since the agent would not send them."""
     gone: Sequence[Item]
     """The end of the previous request, from where this one differs."""
     new: Sequence[Item]
+
+    def untrimmed(self, usage: Usage) -> Usage:
+        """Return what to tell ctxfold, which would take a trim for a server that cuts prompts."""
+        read = usage.cache_read and usage.cache_read + self.trimmed
+        return usage._replace(prompt=usage.prompt + self.trimmed, cache_read=read)
 
 
 class _LastRequest(NamedTuple):
@@ -92,7 +99,7 @@ class ReplayedProvider:
             prompt.messages, of_messages, occasion.extent.unlogged, usage.prompt
         )
         self._is_first = False
-        return Receipt(usage, gone, new)
+        return Receipt(usage, occasion.extent.trimmed_from(of_messages), gone, new)
 
     def _as_counted(self, by_rules: Usage, unchanged: int, occasion: Occasion) -> Usage:
         """Add what the log shows of this request beyond its messages and the cache's rules."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ctxfold.pages import Dollars, Saving, compact, counted, number, percent
 from ctxfold.replay.outcome import BASELINE, Findings, Outcome, Replay, totals
-from ctxfold.replay.pricing import Tariff
+from ctxfold.replay.pricing import DEFAULT_MODEL, Tariff
 
 COLUMNS = ("strategy", "bill", "saved", "saved %", "peak tokens", "cache share", "recalls", "edits")
 MADE_UP = "This run is made up. It shows the report, and says nothing about your own savings."
@@ -113,7 +113,7 @@ def extent(replays: Sequence[Replay]) -> str:
 
 def models(replay: Replay) -> list[str]:
     """Name each model. A guess at a model says so."""
-    names = (t.model if t.origin in ("", "from the log") else label(t) for t in replay.tariffs)
+    names = (label(t) if t.is_guess else t.model for t in replay.tariffs)
     return list(dict.fromkeys(names))
 
 
@@ -154,8 +154,8 @@ def recorded(replays: Sequence[Replay]) -> str:
     if len(counted_runs) < len(replays):
         logs = f"{len(counted_runs):,} of the {len(replays):,} runs"
     said = (
-        f"The usage recorded in {logs} comes to {dollars(real)} at list prices. The replay bills "
-        f"the same requests at {dollars(replayed)}, or {replayed / real:.2f} times that"
+        f"The usage recorded in {logs} comes to {dollars(real)} at this report's prices. The replay "
+        f"bills the same requests at {dollars(replayed)}, or {replayed / real:.2f} times that"
     )
     if not round(bill.uncounted_dollars, dollars.decimals):
         return f"{said}."
@@ -194,6 +194,12 @@ def caveats(findings: Findings) -> list[str]:
         "Where a reply uses a name or line that is no longer visible, the replay adds a recall and "
         "bills its round trip.",
     ]
+    if guessed := sum(any(t.is_guess for t in replay.tariffs) for replay in findings.replays):
+        which = "this run" if len(findings.replays) == 1 else counted(guessed, "run")
+        said.append(
+            f"The model of {which} is not known, so the prices are {DEFAULT_MODEL}'s. Give --model "
+            "or --input-price for your own."
+        )
     if summaries := sum(outcome.bill.summaries for outcome in total.values()):
         said.append(
             f"No model was called: each summary ({summaries:,} in all) is a stand-in of up to "
