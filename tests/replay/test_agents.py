@@ -322,3 +322,14 @@ def test_a_further_output_of_a_codex_call_joins_its_result(read):
     [run] = read(items)
 
     assert (run.steps[0].results[1].text, run.notices) == ("No such file\nFinished.", [])
+
+
+def test_recent_codex_counts_its_compactions_in_records_of_their_own(read):
+    def record(prompt):
+        return {"type": "token_usage_record", "payload": {"usage": {"input_tokens": prompt}}}
+
+    *first, count, again, compacted, last = compacted_codex()
+
+    [run] = read(jsonl([*first, record(9_000), count, again, record(9_500), compacted, last]))
+
+    assert [step.usage and step.usage.prompt for step in run.steps] == [9_000, 9_500, None]

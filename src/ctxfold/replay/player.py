@@ -126,7 +126,8 @@ class Player:
         return receipt.usage, lambda usage: request.record(receipt.untrimmed(usage))
 
     def _send(self, body: Json) -> Receipt:
-        receipt = self._provider.send(self._wire.read(body), self._occasion)
+        prompt = self._wire.read(body, self._occasion.tariff.profile)
+        receipt = self._provider.send(prompt, self._occasion)
         self._sight.update(receipt.gone, receipt.new, self._request_number)
         return receipt
 

@@ -88,7 +88,10 @@ class Pricing:
         if self.cache_seconds is None:
             return Tariff(model, origin, profile)
         if self.cache_seconds == profile.cache.long_seconds:
-            return Tariff(model, origin, profile, long_cache=True)
+            if profile.cache.mark_field == "cache_control":
+                return Tariff(model, origin, profile, long_cache=True)
+            # Elsewhere the lifetime is an option of the whole request, and so is its price.
+            profile = replace(profile, cache_write=profile.prices().cache_write_long)
         return Tariff(model, origin, replace(profile, cache_seconds=self.cache_seconds))
 
     def _model(self, logged: str) -> tuple[str, str, Profile]:

@@ -86,10 +86,7 @@ class ReplayedProvider:
         for message in new:
             self._ends.append(self._ends[-1] + self._sizes.of(message))
         profile, unchanged = occasion.tariff.profile, self._ends[same]
-        lifetimes = profile.cache_seconds, profile.cache.long_seconds or profile.cache_seconds
-        marks = [
-            CacheMark(self._ends[at + 1], lifetimes[long]) for at, long in prompt.marks.items()
-        ]
+        marks = [CacheMark(self._ends[at + 1], seconds) for at, seconds in prompt.marks.items()]
         by_rules, self._cache = self._cache.send(
             profile, self._ends[-1], unchanged, marks, self._clock
         )

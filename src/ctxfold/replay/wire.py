@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ctxfold.core.items import Item, Json
+from ctxfold.core.profile import Profile
 from ctxfold.core.tokens import IMAGE_TOKENS
 from ctxfold.formats import FORMATS
+from ctxfold.formats.marks import lifetime, marks_in, with_mark
 from ctxfold.replay.pricing import Tariff
 from ctxfold.replay.readers import claude_blocks as claude
 
@@ -19,8 +21,8 @@ class SentPrompt(NamedTuple):
 
     messages: list[Item]
     """After the system prompt. One that was sent as recorded is the recorded object."""
-    marks: dict[int, bool]
-    """Whether each cache mark asks for the long lifetime, by message; -1 is the system prompt."""
+    marks: dict[int, float]
+    """The lifetime that each cache mark asks for, by message; -1 is the system prompt."""
 
 
 class Wire:
@@ -32,7 +34,7 @@ class Wire:
         self.history: list[Item] = []
         self._messages: list[Json] = []
         self._by_content: dict[object, Item] = {}
-        self._read: dict[int, tuple[Json, list[tuple[Item, Json | None]]]] = {}
+        self._read: dict[int, tuple[Json, list[tuple[Item, list[Json]]]]] = {}
 
     def extend(self, messages: Sequence[Item]) -> None:
         for message in messages:
@@ -50,42 +52,45 @@ class Wire:
 
     def body(self, system: str, tools: Sequence[Json], tariff: Tariff) -> Json:
         body: Json = {"model": tariff.model, "tools": tools}
-        opening = _marked({"role": "system", "content": system}, tariff)
+        opening = self._marked({"role": "system", "content": system}, tariff)
         messages = self._messages.copy()
         if messages and tariff.profile.cache.marks == "needed":
-            messages[-1] = _marked(messages[-1], tariff)
+            messages[-1] = self._marked(messages[-1], tariff)
         if self.format == "anthropic":
             return body | {"system": opening["content"], "messages": messages}
         return body | {"messages": [opening, *messages]}
 
-    def read(self, body: Json) -> SentPrompt:
+    def read(self, body: Json, profile: Profile) -> SentPrompt:
         messages = body["messages"]
         if self.format == "anthropic":
             system = body["system"]
         else:
             system, messages = messages[0]["content"], messages[1:]
-        prompt = SentPrompt([], {-1: _is_long(mark)} if (mark := _mark_in(system)) else {})
+        prompt = SentPrompt([], {})
+        for mark in marks_in(system):
+            prompt.marks[-1] = lifetime(mark, profile)
         known, self._read = self._read, {}
         for message in messages:
             entry = known.get(id(message)) or (message, list(self._items(message)))
             self._read[id(message)] = entry
-            for item, mark in entry[1]:
-                if mark:
-                    prompt.marks[len(prompt.messages)] = _is_long(mark)
+            for item, marks in entry[1]:
+                for mark in marks:
+                    prompt.marks[len(prompt.messages)] = lifetime(mark, profile)
                 prompt.messages.append(item)
-        if mark := body.get("cache_control"):
-            prompt.marks[len(prompt.messages) - 1] = _is_long(mark)
         return prompt
 
-    def _items(self, message: Json) -> Iterator[tuple[Item, Json | None]]:
-        """Yield each result, reply or text of a message, with its mark."""
+    def _marked(self, message: Json, tariff: Tariff) -> Json:
+        return with_mark(message, tariff.cache_seconds, tariff.profile, self.format) or message
+
+    def _items(self, message: Json) -> Iterator[tuple[Item, list[Json]]]:
+        """Yield each result, reply or text of a message, with its marks."""
         parts = [message]
         if self.format == "anthropic" and message["role"] == "user":
             parts = [message | {"content": run} for run in _runs(_parts(message["content"]))]
         for part in parts:
             for item in FORMATS[self.format].read(part):
                 same = self._by_content.setdefault(_content(item), item)
-                yield same, _mark_in(part["content"])
+                yield same, marks_in(part)
 
 
 def _content(item: Item) -> object:
@@ -140,26 +145,3 @@ def _for_chat(message: Item) -> Json:
         failed = {"is_error": True} if message.failed else {}
         return {"role": "tool", "tool_call_id": message.call_id, "content": content, **failed}
     return {"role": "user", "content": content}
-
-
-def _marked(message: Json, tariff: Tariff) -> Json:
-    field = tariff.profile.cache.mark_field
-    if not field or not message["content"]:
-        return message
-    mark = {"mode": "explicit"} if field == "prompt_cache_breakpoint" else {"type": "ephemeral"}
-    if tariff.long_cache:
-        mark["ttl"] = "1h" if field == "cache_control" else "12h"
-    *others, last = _parts(message["content"])
-    return message | {"content": [*others, last | {field: mark}]}
-
-
-def _mark_in(content: Any) -> Json | None:
-    for part in reversed(content) if isinstance(content, list) else ():
-        own = part.get("cache_control") or part.get("prompt_cache_breakpoint")
-        if mark := own or _mark_in(part.get("content")):
-            return dict(mark)
-    return None
-
-
-def _is_long(mark: Json) -> bool:
-    return mark.get("ttl") in ("1h", "12h")

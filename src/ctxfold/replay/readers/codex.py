@@ -11,7 +11,10 @@ from ctxfold.replay.readers.reader import LogReader
 from ctxfold.replay.readers.recorder import read_items
 from ctxfold.replay.readers.shapes import Json, count, moment, objects, optional, required
 
-KINDS = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
+SPEAKERS = ("user", "host", "assistant")
+USAGE = "token_usage_record"
+"""Recent versions write this too, and unlike the event it also counts compactions."""
+KINDS = ("session_meta", "turn_context", "response_item", "event_msg", "compacted", USAGE)
 
 
 class CodexReader(LogReader):
@@ -25,6 +28,7 @@ class CodexReader(LogReader):
         self._early_usage: Usage | None = None
         """Some versions log a request's count before its reply."""
         self._counts_follow = False
+        self._has_usage_records = False
 
     @staticmethod
     def owns(record: Json) -> bool:
@@ -53,7 +57,13 @@ class CodexReader(LogReader):
             case "compacted":
                 self._read_compaction(payload)
             case "event_msg" if payload.get("type") == "token_count":
-                self._read_count(optional(payload, "info", dict))
+                info = optional(payload, "info", dict)
+                last = optional(info, "last_token_usage", dict)
+                if not self._has_usage_records:
+                    self._read_count(last, info.get("total_token_usage") or last)
+            case kind if kind == USAGE:
+                self._has_usage_records = True
+                self._read_count(optional(payload, "usage", dict), payload)
 
     def _read_item(self, payload: Json) -> None:
         if payload.get("type") == "ghost_snapshot":  # Codex keeps these for its undo command.
@@ -70,9 +80,7 @@ class CodexReader(LogReader):
         self.recorder.counted(self._early_usage)
         self._early_usage = None
 
-    def _read_count(self, info: Json) -> None:
-        last = optional(info, "last_token_usage", dict)
-        totals = info.get("total_token_usage") or last
+    def _read_count(self, last: Json, totals: object) -> None:
         # The last figures are logged again whenever the rate limits change.
         if not count(last, "input_tokens") or totals == self._totals:
             return
@@ -98,6 +106,6 @@ class CodexReader(LogReader):
         encrypted = sum(item.opaque_tokens for item in items if item.role == "system")
         summary = Item("assistant", text, opaque_tokens=encrypted, signed=bool(encrypted))
         self.recorder.summarised(summary, self._early_usage)
-        spoken = [item for item in items if item.text and item.role != "result" and not item.calls]
+        spoken = [item for item in items if item.text and item.role in SPEAKERS and not item.calls]
         self.recorder.compact(spoken or [Item("user", text or "(a summary)")])
         self._early_usage, self._reply_is_open = None, False

@@ -154,7 +154,7 @@ def recorded(replays: Sequence[Replay]) -> str:
     if len(counted_runs) < len(replays):
         logs = f"{len(counted_runs):,} of the {len(replays):,} runs"
     said = (
-        f"The usage recorded in {logs} comes to {dollars(real)} at this report's prices. The replay "
+        f"At these prices, the usage recorded in {logs} comes to {dollars(real)}. The replay "
         f"bills the same requests at {dollars(replayed)}, or {replayed / real:.2f} times that"
     )
     if not round(bill.uncounted_dollars, dollars.decimals):
