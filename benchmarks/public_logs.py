@@ -29,7 +29,8 @@ SESSIONS = {
 PRICINGS = {
     "claude-5m": "--model claude-sonnet-5-5",
     "claude-1h": "--model claude-sonnet-5-5 --cache-seconds 3600",
-    "gpt": "--model gpt-6.2-sol",
+    # The base price throughout: unmanaged runs would else pay double past 272,000 tokens.
+    "gpt": "--model gpt-6.2-sol --input-price 2",
     "deepseek": "--model deepseek-flash",
 }
 
@@ -72,7 +73,7 @@ def main():
         "ctxfold",
         "replay",
         options.folder,
-        "--no-compaction",
+        "--unmanaged",
         "--json",
     ]
     for name in options.pricing or PRICINGS:

@@ -8,6 +8,8 @@ from support.recorded_runs import noise, replayed, run_of, step
 from ctxfold import Usage
 from ctxfold.core.items import Item
 from ctxfold.providers import resolve
+from ctxfold.replay.pricing import Pricing
+from ctxfold.replay.replayer import ReplayOptions, replay
 
 MODEL = "claude-sonnet-5-5"
 HEAD = 20_000
@@ -144,3 +146,14 @@ def test_the_agents_own_compaction_is_billed_and_shrinks_every_strategy():
     for outcome in result.outcomes.values():
         assert outcome.bill.requests == 6
         assert outcome.points[4].tokens < outcome.points[1].tokens
+
+
+def test_against_no_management_only_the_head_is_taken_from_the_usage():
+    options = ReplayOptions(pricing=Pricing(), strategies=[], summary_tokens=16, as_it_ran=False)
+
+    plain, inflated = (
+        replay(recorded(**k), options) for k in ({}, {"tokenizer": 2, "output": 900})
+    )
+
+    assert plain.outcomes["off"].points == inflated.outcomes["off"].points
+    assert (plain.outcomes["off"].points[0].tokens, plain.recorded_dollars) == (HEAD, None)

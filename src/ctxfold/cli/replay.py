@@ -49,9 +49,9 @@ OFFERED_LOGS = 20
     help="How long an unused prefix stays cached; 3600 for Claude's one-hour cache.",
 )
 @click.option(
-    "--no-compaction",
+    "--unmanaged",
     is_flag=True,
-    help="Leave out the agent's own compactions, so as to compare with no management.",
+    help="Compare with no management: the logged text alone, without the agent's compactions.",
 )
 @click.option(
     "--summary-tokens",
@@ -77,7 +77,7 @@ def command(
     example: bool,
     newest: int | None,
     strategies: tuple[Strategy, ...],
-    no_compaction: bool,
+    unmanaged: bool,
     summary_tokens: int,
     keep_going: bool,
     jobs: int | None,
@@ -109,7 +109,7 @@ def command(
         pricing=Pricing(**pricing),
         strategies=strategies or ["auto"],
         summary_tokens=summary_tokens,
-        compactions=not no_compaction,
+        as_it_ran=not unmanaged,
     )
     if not (example or paths):
         paths, newest = _offer_logs(newest), newest or OFFERED_LOGS
@@ -119,7 +119,7 @@ def command(
         )
     else:
         made_up = replay(example_run(), options, quotes=True)
-        findings = Findings(replays=[made_up], summary_tokens=summary_tokens, compactions=False)
+        findings = Findings(replays=[made_up], summary_tokens=summary_tokens, as_it_ran=False)
     if as_json:
         click.echo(json.dumps(as_data(findings), indent=2))
         for why in findings.passed_over:

@@ -109,14 +109,14 @@ def replay_paths(
         replays=replays,
         passed_over=passed_over,
         summary_tokens=options.summary_tokens,
-        compactions=options.compactions,
+        as_it_ran=options.as_it_ran,
     )
 
 
 def _survey(options: ReplayOptions, task: _Task) -> list[_Plan]:
     return [
         _Plan(run.name, [step.fingerprint for step in run.steps], run.steps[0].time or 0)
-        for run in read_runs(task.log, compactions=options.compactions)
+        for run in read_runs(task.log, compactions=options.as_it_ran)
     ]
 
 
@@ -124,7 +124,7 @@ def _replay(options: ReplayOptions, task: _Task) -> list[Replay]:
     if all(plan.original for plan in task.plans):
         return []
     # A log that is still being written may have gained a run since the survey.
-    runs = zip(read_runs(task.log, compactions=options.compactions), task.plans, strict=False)
+    runs = zip(read_runs(task.log, compactions=options.as_it_ran), task.plans, strict=False)
     try:
         return [
             replay(run, options, copied=plan.copied, quotes=plan.quotes)

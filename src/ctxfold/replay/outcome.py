@@ -145,8 +145,8 @@ class Findings:
     passed_over: Sequence[str] = ()
     """Each log that was not replayed, with the reason."""
     summary_tokens: int
-    compactions: bool
-    """Whether the agents' own compactions were replayed."""
+    as_it_ran: bool
+    """Whether the baseline is the recorded agent, and not one with no management."""
 
     @property
     def strategy(self) -> str:

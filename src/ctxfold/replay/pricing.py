@@ -85,6 +85,8 @@ class Pricing:
             profile = replace(profile, window=int(peak * ROOM_ABOVE_PEAK))
         given: dict[str, Any] = {name: getattr(self, name) for name in OVERRIDES}
         profile = replace(profile, **{k: value for k, value in given.items() if value is not None})
+        if self.input is not None:
+            profile = replace(profile, tiers=())
         if self.cache_seconds is None:
             return Tariff(model, origin, profile)
         if self.cache_seconds == profile.cache.long_seconds:
@@ -102,7 +104,7 @@ class Pricing:
         if self.input is not None:
             # Another model's cache and output prices would make no sense beside this input price.
             output = self.input * OUTPUT_PER_INPUT
-            profile = replace(profile, cache_read=None, cache_write=None, output=output, tiers=())
+            profile = replace(profile, cache_read=None, cache_write=None, output=output)
             return self.model or "your prices", "", profile
         if known:
             return logged, FROM_THE_LOG, known

@@ -26,13 +26,13 @@ class ReplayOptions:
     strategies: Sequence[Strategy]
     """The baseline is added in front."""
     summary_tokens: int
-    compactions: bool = True
-    """Whether runs are read with their agents' own compactions."""
+    as_it_ran: bool = True
+    """If not, the baseline is no management: the logged text, never compacted."""
 
     @property
-    def is_as_it_ran(self) -> bool:
+    def follows_recorded_cache(self) -> bool:
         """Tell whether the baseline is the very run that the log has the usage of."""
-        return self.compactions and self.pricing.keeps_the_logs_cache
+        return self.as_it_ran and self.pricing.keeps_the_logs_cache
 
 
 def replay(
@@ -42,7 +42,7 @@ def replay(
 
     With `quotes`, edits and misses keep the text of their messages.
     """
-    sizes = Sizes(run, as_it_ran=options.compactions)
+    sizes = Sizes(run, as_it_ran=options.as_it_ran)
     occasions = list(_occasions(run, options, sizes))
     script = Script(
         run=run,
@@ -70,7 +70,7 @@ def replay(
         compactions=[number for number, step, _ in numbered if step.is_compaction],
         recorded_dollars=sum(recorded) if recorded else None,
         unlogged_tokens=max(sizes.extents[0].head - sizes.logged_head, 0),
-        notices=[*run.notices, *_notices(run, [step for step, _ in own], sizes)],
+        notices=[*run.notices, *_notices(run, [step for step, _ in own], sizes, options)],
         outcomes={strategy: Player(script, strategy).play() for strategy in strategies},
         is_quoted=quotes,
     )
@@ -83,7 +83,7 @@ def _occasions(run: RecordedRun, options: ReplayOptions, sizes: Sizes) -> Iterat
     for step, tariff, extent in zip(run.steps, tariffs, sizes.extents, strict=True):
         pause = 0.0 if step.time is None else step.time - now
         now += pause
-        recorded = step.usage if options.is_as_it_ran else None
+        recorded = step.usage if options.follows_recorded_cache else None
         unread = None
         if recorded and size_before and prompt_size(step) and step.kept is None:
             unread = size_before - recorded.cache_read
@@ -91,9 +91,13 @@ def _occasions(run: RecordedRun, options: ReplayOptions, sizes: Sizes) -> Iterat
         size_before = prompt_size(step)
 
 
-def _notices(run: RecordedRun, own: Sequence[RecordedStep], sizes: Sizes) -> Iterator[str]:
+def _notices(
+    run: RecordedRun, own: Sequence[RecordedStep], sizes: Sizes, options: ReplayOptions
+) -> Iterator[str]:
     if copies := len(run.steps) - len(own):
         yield f"it shares {counted(copies, 'request')} with an earlier log, which is billed instead"
+    if not options.as_it_ran:
+        return
     if any(step.usage for step in own) and (uncounted := sum(not step.usage for step in own)):
         yield f"the log has no usage for {counted(uncounted, 'request')}; that is estimated"
     if cut := sum(map(lacks_output, own)):

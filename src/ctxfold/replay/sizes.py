@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeVar
 
@@ -48,17 +49,21 @@ class Extent(NamedTuple):
 
 class Sizes:
     def __init__(self, run: RecordedRun, *, as_it_ran: bool) -> None:
-        """Without `as_it_ran`, the histories are not the ones that the provider counted."""
-        self.scale = _tokenizer_scale(run.steps)
+        """Without `as_it_ran`, the histories are not the ones that the provider counted.
+
+        Then only the logged text is estimated, and usage gives just the size of the head.
+        """
+        steps = run.steps if as_it_ran else [replace(step, usage=None) for step in run.steps]
+        self.scale = _tokenizer_scale(steps)
         self.logged_head = self.of_text(run.system + (json.dumps(run.tools) if run.tools else ""))
         self._tokens: dict[Item, int] = {}
-        for step in run.steps:
-            self._tokens[step.reply] = self._output(step)
-        for before, step, growth in _growths(run.steps):
+        outputs = [self._output(step, with_hidden_reasoning=as_it_ran) for step in steps]
+        self._tokens.update(zip((step.reply for step in steps), outputs, strict=True))
+        for before, step, growth in _growths(steps):
             self._share(growth, before.reply, [*before.results, *step.inputs])
-        self.extents = list(self._extents(run.steps))
+        self.extents = list(self._extents(run.steps, outputs))
         if not as_it_ran:
-            head = min([self.extents[0].head, *filter(None, map(prompt_size, run.steps))])
+            head = min(extent.head for extent in self.extents)
             self.extents = [e._replace(head=head, unlogged=0, trimmed=0) for e in self.extents]
 
     def of(self, message: Item) -> int:
@@ -67,10 +72,11 @@ class Sizes:
     def of_text(self, text: str) -> int:
         return round(estimate(text) * self.scale)
 
-    def _output(self, step: RecordedStep) -> int:
+    def _output(self, step: RecordedStep, *, with_hidden_reasoning: bool) -> int:
         if step.usage and not lacks_output(step):
             return step.usage.output
-        return round(step.reply.tokens * self.scale)
+        hidden = 0 if with_hidden_reasoning else step.reply.opaque_tokens
+        return round((step.reply.tokens - hidden) * self.scale)
 
     def _share(self, growth: int, reply: Item, others: Sequence[Item]) -> None:
         of_others = sum(map(self.of, others))
@@ -80,17 +86,17 @@ class Sizes:
         factor = _within(growth / (self.of(reply) + of_others), *TEXTS)
         self._tokens.update({m: max(round(self.of(m) * factor), 1) for m in (reply, *others)})
 
-    def _extents(self, steps: Sequence[RecordedStep]) -> Iterator[Extent]:
+    def _extents(self, steps: Sequence[RecordedStep], outputs: list[int]) -> Iterator[Extent]:
         totals = list(self._history_sizes(steps))
         counted = ((prompt_size(step), total) for step, total in zip(steps, totals, strict=True))
         head = next((max(size - total, 0) for size, total in counted if size), self.logged_head)
         surplus, is_new_history = 0, False
-        for step, total in zip(steps, totals, strict=True):
+        for step, total, output in zip(steps, totals, outputs, strict=True):
             if size := prompt_size(step):
                 head = max(size - total, 0) if is_new_history else min(head, size)
                 surplus = size - head - total
             trimmed = _within(-surplus, 0, total)
-            yield Extent(head, total, max(surplus, 0), trimmed, self._output(step))
+            yield Extent(head, total, max(surplus, 0), trimmed, output)
             if is_new_history := step.is_compaction:
                 surplus = 0
 

@@ -43,7 +43,7 @@ def verdict(findings: Findings) -> str:
 
 
 def baseline(findings: Findings) -> str:
-    if findings.compactions and not findings.replays[0].is_made_up:
+    if findings.as_it_ran:
         return "the agent as it ran, its own compaction included"
     return "no management"
 
