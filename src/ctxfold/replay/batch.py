@@ -142,7 +142,7 @@ def _find_copies(plans: Sequence[_Plan]) -> None:
         known = set(filter(None, plan.fingerprints))
         plan.copied = known & owners.keys()
         if known and plan.copied == known:
-            plan.original = owners[max(known, key=plan.fingerprints.index)].name
+            plan.original = owners[next(filter(None, reversed(plan.fingerprints)))].name
         owners.update(dict.fromkeys(known - plan.copied, plan))
 
 
