@@ -3,6 +3,7 @@
 import gzip
 import json
 import random
+import re
 
 import pytest
 import zstandard
@@ -279,3 +280,16 @@ def test_any_mutation_gives_whole_steps_or_a_clear_error(read, name, mutate):
                 assert all(isinstance(message.text, str) for message in step.messages)
                 called = sorted(call.id for call in step.reply.calls)
                 assert called == sorted(result.call_id for result in step.results)
+
+
+@pytest.mark.parametrize("name", ["claude-code", "codex", "early-codex", "pi"])
+def test_a_log_that_was_gathered_into_one_list_reads_alike(read, name):
+    assert said_in(*read(LOGS[name][1]())) == as_said(logs.chat())
+
+
+@pytest.mark.parametrize("name", ["claude-code", "codex", "pi", "opencode", "cline", "dsh-4"])
+def test_a_count_that_is_no_number_is_damage_and_not_zero(read, name):
+    damaged = re.sub(rb": [19]000\b", b': "n/a"', jsonl(LOGS[name][1]()))
+
+    with pytest.raises(ContextError, match=r"line \d+: .*must be a count"):
+        read(damaged)

@@ -51,7 +51,7 @@ def test_a_long_pause_empties_the_cache_unless_it_lives_an_hour():
 
 
 def test_the_strategy_sees_the_logs_clock():
-    result = replayed(example_run(), "auto")
+    result = replayed(example_run(), "auto", model="deepseek-flash", cache_seconds=600)
 
     free_folds = {e.request for e in result.outcomes["auto"].edits if e.cause == "expired"}
     assert free_folds

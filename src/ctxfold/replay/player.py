@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Container, Sequence
+from copy import copy
 from dataclasses import dataclass
 
 from ctxfold import Context, ContextError, Summary, SummaryRequest, Usage
@@ -74,9 +75,11 @@ class Player:
         return len(self._outcome.points) + 1
 
     def _open(self) -> Context:
+        format = copy(FORMATS[self._wire.format])
+        format.mutable = False  # No message is changed in place, so none need be checked for that.
         return Context(
             ":memory:",
-            format=FORMATS[self._wire.format],
+            format=format,
             strategy=self._strategy,
             summarize=self._summarize,
             clock=lambda: self._occasion.time,

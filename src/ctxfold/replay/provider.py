@@ -14,7 +14,7 @@ from ctxfold.core.items import Item
 from ctxfold.core.usage import Usage
 from ctxfold.replay.pricing import Tariff
 from ctxfold.replay.sizes import Extent, Sizes
-from ctxfold.replay.wire import SentPrompt
+from ctxfold.replay.wire import SentPrompt, shared_start
 
 
 class Occasion(NamedTuple):
@@ -80,7 +80,7 @@ class ReplayedProvider:
 
     def send(self, prompt: SentPrompt, occasion: Occasion) -> Receipt:
         last = self._last
-        same = _shared_start(last.messages, prompt.messages)
+        same = shared_start(last.messages, prompt.messages)
         gone, new = last.messages[same:], prompt.messages[same:]
         del self._ends[same + 1 :]
         for message in new:
@@ -131,10 +131,3 @@ class ReplayedProvider:
             return min(tokens, head)
         unlogged = min(last.unlogged, extent.unlogged) * of_messages // max(last.of_messages, 1)
         return head + max(of_messages - trimmed, 0) + unlogged
-
-
-def _shared_start(old: list[Item], new: list[Item]) -> int:
-    if new[: len(old)] == old:
-        return len(old)
-    pairs = enumerate(zip(old, new, strict=False))
-    return next((position for position, (was, now) in pairs if was is not now), len(new))

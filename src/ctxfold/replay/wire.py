@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 from ctxfold.core.items import Item, Json
@@ -25,6 +27,13 @@ class SentPrompt(NamedTuple):
     """The lifetime that each cache mark asks for, by message; -1 is the system prompt."""
 
 
+class _ReadMessage(NamedTuple):
+    message: Json
+    items: list[tuple[Item, list[Json]]]
+    start: int
+    """How many items come before it."""
+
+
 class Wire:
     """The agent's side of the wire. It marks its system prompt and last message, as agents do."""
 
@@ -34,7 +43,10 @@ class Wire:
         self.history: list[Item] = []
         self._messages: list[Json] = []
         self._by_content: dict[object, Item] = {}
-        self._read: dict[int, tuple[Json, list[tuple[Item, list[Json]]]]] = {}
+        self._read: list[_ReadMessage] = []
+        """The last request. Most of the next one is the same objects, which are not read again."""
+        self._sent: list[Item] = []
+        self._marks: dict[int, Json] = {}
 
     def extend(self, messages: Sequence[Item]) -> None:
         for message in messages:
@@ -66,18 +78,20 @@ class Wire:
             system = body["system"]
         else:
             system, messages = messages[0]["content"], messages[1:]
-        prompt = SentPrompt([], {})
-        for mark in marks_in(system):
-            prompt.marks[-1] = lifetime(mark, profile)
-        known, self._read = self._read, {}
-        for message in messages:
-            entry = known.get(id(message)) or (message, list(self._items(message)))
-            self._read[id(message)] = entry
-            for item, marks in entry[1]:
-                for mark in marks:
-                    prompt.marks[len(prompt.messages)] = lifetime(mark, profile)
-                prompt.messages.append(item)
-        return prompt
+        same = shared_start(map(operator.attrgetter("message"), self._read), messages)
+        known = {id(read.message): read.items for read in self._read[same:]}
+        length = self._read[same].start if same < len(self._read) else len(self._sent)
+        del self._read[same:], self._sent[length:]
+        self._marks = {at: mark for at, mark in self._marks.items() if 0 <= at < length}
+        self._marks.update((-1, mark) for mark in marks_in(system))
+        for message in messages[same:]:
+            items = known.get(id(message)) or list(self._items(message))
+            self._read.append(_ReadMessage(message, items, len(self._sent)))
+            for item, marks in items:
+                self._marks.update((len(self._sent), mark) for mark in marks)
+                self._sent.append(item)
+        lifetimes = {at: lifetime(self._marks[at], profile) for at in sorted(self._marks)}
+        return SentPrompt(self._sent.copy(), lifetimes)
 
     def _marked(self, message: Json, tariff: Tariff) -> Json:
         return with_mark(message, tariff.cache_seconds, tariff.profile, self.format) or message
@@ -91,6 +105,11 @@ class Wire:
             for item in FORMATS[self.format].read(part):
                 same = self._by_content.setdefault(_content(item), item)
                 yield same, marks_in(part)
+
+
+def shared_start(old: Iterable[object], new: Iterable[object]) -> int:
+    """Return how many objects at the start of two sequences are the very same."""
+    return operator.indexOf(chain(map(operator.is_, old, new), [False]), False)
 
 
 def _content(item: Item) -> object:

@@ -21,14 +21,8 @@ from ctxfold.replay.readers.shapes import Damage, as_object
 from ctxfold.replay.readers.unpack import read_text
 from ctxfold.replay.run import RecordedRun
 
-READERS: tuple[type[LogReader], ...] = (
-    DshReader,
-    ClaudeCodeReader,
-    CodexReader,
-    PiReader,
-    OpencodeReader,
-    message_list.MessageReader,
-)
+AGENT_READERS = (DshReader, ClaudeCodeReader, CodexReader, PiReader, OpencodeReader)
+READERS: tuple[type[LogReader], ...] = (*AGENT_READERS, message_list.MessageReader)
 FOREIGN = (
     "this is not a log of Claude Code, Codex, opencode, pi, Cline or dsh, nor a model's messages"
 )
@@ -66,14 +60,15 @@ def _read(log: Log, records: Iterator[Record], compactions: bool) -> list[Record
     leading: list[Record] = []
     for record in records:
         leading.append(record)
-        if message_list.messages_in(record.value):
-            return _read_conversations(log, [*leading, *records], compactions)
-        if reader := _owner(record.value):
-            return _read_log(log, reader(compactions=compactions), chain(leading, records))
-        if isinstance(record.value, list) and any(map(_owner, record.value)):
+        value = record.value
+        if isinstance(value, list) and set(map(_owner, value)) & set(AGENT_READERS):
             # A log that was gathered into one list, as `jq -s` does.
-            gathered = (Record(record.line, value) for value in record.value)
+            gathered = (Record(record.line, each) for each in value)
             return _read(log, chain(gathered, records), compactions)
+        if message_list.messages_in(value):
+            return _read_conversations(log, [*leading, *records], compactions)
+        if reader := _owner(value):
+            return _read_log(log, reader(compactions=compactions), chain(leading, records))
     raise Damage(FOREIGN if leading else "it is empty")
 
 

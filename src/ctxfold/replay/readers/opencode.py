@@ -34,9 +34,11 @@ class OpencodeReader(LogReader):
             if required(info, "role", str) == "assistant":
                 self.recorder.sent_at(created)
                 self._read_replies(info, parts)
-            else:
+            elif info["role"] == "user":
                 self.recorder.at(created)
                 self._read_prompt(parts)
+            else:
+                self.recorder.left_out["messages of an unknown role"] += 1
 
     def _read_prompt(self, parts: list[Json]) -> None:
         for part in parts:

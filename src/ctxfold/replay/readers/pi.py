@@ -56,10 +56,13 @@ class PiReader(LogReader):
             case "toolResult":
                 call_id, failed = message.get("toolCallId"), message.get("isError")
                 self._say([claude.tool_result(call_id, blocks(message), failed)])
-            case "bashExecution" if not message.get("excludeFromContext"):
-                self._say([*blocks(message, "command"), *blocks(message, "output")])
+            case "bashExecution":
+                if not message.get("excludeFromContext"):
+                    self._say([*blocks(message, "command"), *blocks(message, "output")])
             case "user" | "custom" | "hookMessage":
                 self._say(blocks(message))
+            case _:
+                self.recorder.left_out["messages of an unknown role"] += 1
 
     def _read_reply(self, message: Json) -> None:
         recorder, before = self.recorder, self.recorder.place

@@ -7,7 +7,7 @@ compact. So entries form a tree, and each request is sent from one place in it.
 from __future__ import annotations
 
 import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -85,6 +85,7 @@ class Recorder:
         """The system prompt, with any system messages that open the log."""
         self.tools: Sequence[Json] = ()
         self.notices: list[str] = []
+        self.left_out = Counter[str]()
         self.place: Place | None = None
         """Where the next entry goes. A reader sets it to go back."""
         self.serial = 0
@@ -190,6 +191,7 @@ class Recorder:
         orphans = sum(not self._answer(result) for result in self._orphans)
         unanswered = sum(map(len, self._open_calls.values()))
         left_out = {"calls with no result": unanswered, "results with no call": orphans}
+        left_out.update(self.left_out)
         return RecordedRun(
             name=name,
             source=source,

@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 KIND_NAMES: dict[type, str] = {str: "text", dict: "an object", list: "a list"}
 LAST_SECOND = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
+LARGEST_COUNT = 1e9
 FEWEST_MILLISECONDS = 1e11
 """As milliseconds this is in 1973, and as seconds it is three thousand years away."""
 
@@ -61,16 +62,25 @@ def blocks(holder: Json, key: str = "content") -> list[Json]:
 
 
 def reported(message: Json) -> Usage | None:
-    """Return the `usage` in a provider's reply. One that cannot be read costs only its figures."""
+    """Return the `usage` in a provider's reply, if it counts the prompt."""
+    usage = optional(message, "usage", dict)
     try:
-        return read_usage(message.get("usage"))
-    except ContextError:
-        return None
+        return read_usage(usage)
+    except ContextError as error:
+        if not any(usage.get(key) for key in ("input_tokens", "prompt_tokens")):
+            return None
+        raise Damage(str(error)) from error
 
 
 def count(holder: Json, *keys: str) -> int:
-    """Add up the token counts that are present."""
-    return sum(int(n) for n in map(holder.get, keys) if isinstance(n, int | float) and 0 < n < 1e9)
+    """Add up the counts that are present. Agents that subtract one from another may log -1."""
+    total = 0
+    for key in keys:
+        value = holder.get(key) or 0
+        if not (isinstance(value, int | float) and abs(value) < LARGEST_COUNT):
+            raise Damage(f"`{key}` must be a count")
+        total += max(int(value), 0)
+    return total
 
 
 def moment(holder: Json, key: str) -> float | None:

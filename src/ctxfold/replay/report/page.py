@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ctxfold.pages import Guide, Line, LineChart, Marker, render
+from ctxfold.pages import ChartLine, ChartMarker, Guide, LineChart, render
 from ctxfold.pages.charts import Colour
 from ctxfold.replay.outcome import Findings, Outcome, Replay, totals
 from ctxfold.replay.report import wording
@@ -33,13 +33,15 @@ def as_page(findings: Findings) -> str:
 def _charts(replay: Replay, strategy: str, anchor: str) -> list[LineChart]:
     """Chart every strategy, and mark the edits and misses of one."""
     finished = {name: outcome for name, outcome in replay.outcomes.items() if not outcome.failure}
-    sizes = [Line(n, [point.tokens for point in o.points], COLOURS[n]) for n, o in finished.items()]
-    bills = [
-        Line(n, [point.dollars for point in o.points], COLOURS[n]) for n, o in finished.items()
+    sizes = [
+        ChartLine(n, [point.tokens for point in o.points], COLOURS[n]) for n, o in finished.items()
     ]
-    pauses = [Marker(request, "the cache expired", "rule") for request in replay.pauses]
+    bills = [
+        ChartLine(n, [point.dollars for point in o.points], COLOURS[n]) for n, o in finished.items()
+    ]
+    pauses = [ChartMarker(request, "the cache expired", "rule") for request in replay.pauses]
     compactions = [
-        Marker(n, "the agent compacted", "rule", colour="red") for n in replay.compactions
+        ChartMarker(n, "the agent compacted", "rule", colour="red") for n in replay.compactions
     ]
     markers = list(_markers(finished.get(strategy, Outcome()), f"{anchor}-{strategy}"))
     window = Guide("window", next(iter(replay.tariffs)).profile.window)
@@ -49,12 +51,12 @@ def _charts(replay: Replay, strategy: str, anchor: str) -> list[LineChart]:
     ]
 
 
-def _markers(outcome: Outcome, anchor: str) -> Iterator[Marker]:
+def _markers(outcome: Outcome, anchor: str) -> Iterator[ChartMarker]:
     sizes = {request: point.tokens for request, point in enumerate(outcome.points, start=1)}
     for edit in outcome.edits:
         if edit.effect == "hid" and edit.cause != "repeat" and edit.request in sizes:
             link = f"#{anchor}-edit-{edit.number}"
-            yield Marker(edit.request, "fold", "diamond", sizes[edit.request], "orange", link)
+            yield ChartMarker(edit.request, "fold", "diamond", sizes[edit.request], "orange", link)
     for number, miss in enumerate(outcome.misses, start=1):
         link = f"#{anchor}-miss-{number}"
-        yield Marker(miss.request, "miss", "dot", sizes[miss.request], "purple", link)
+        yield ChartMarker(miss.request, "miss", "dot", sizes[miss.request], "purple", link)

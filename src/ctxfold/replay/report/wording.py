@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from ctxfold.pages import Dollars, Saving, compact, counted, number, percent
+from ctxfold.pages import DollarFormat, Saving, compact, counted, number, percent
 from ctxfold.replay.outcome import BASELINE, Findings, Outcome, Replay, totals
 from ctxfold.replay.pricing import DEFAULT_MODEL, Tariff
 
@@ -51,7 +51,7 @@ def baseline(findings: Findings) -> str:
 def rows(outcomes: dict[str, Outcome]) -> list[list[str]]:
     """Return a row for each strategy, in the order of `COLUMNS`."""
     base = outcomes[BASELINE].bill.dollars
-    dollars = Dollars.fitting(base, *(each.bill.dollars for each in outcomes.values()))
+    dollars = DollarFormat.fitting(base, *(each.bill.dollars for each in outcomes.values()))
     table = []
     for strategy, outcome in outcomes.items():
         bill, saving = outcome.bill, Saving.of(outcome.bill.dollars, base, dollars)
@@ -64,7 +64,7 @@ def rows(outcomes: dict[str, Outcome]) -> list[list[str]]:
 
 def ranking(findings: Findings) -> list[Rank]:
     replays, strategy = findings.ranked(), findings.strategy
-    dollars = Dollars.fitting(*(replay.outcomes[BASELINE].bill.dollars for replay in replays))
+    dollars = DollarFormat.fitting(*(replay.outcomes[BASELINE].bill.dollars for replay in replays))
     folder = common_folder(replays)
     ranks = []
     for replay in replays:
@@ -149,7 +149,7 @@ def recorded(replays: Sequence[Replay]) -> str:
     real = sum(replay.recorded_dollars or 0 for replay in counted_runs)
     bill = totals(counted_runs)[BASELINE].bill
     replayed = bill.dollars - bill.uncounted_dollars
-    dollars = Dollars.fitting(real, replayed)
+    dollars = DollarFormat.fitting(real, replayed)
     logs = "the log" if len(replays) == 1 else "the logs"
     if len(counted_runs) < len(replays):
         logs = f"{len(counted_runs):,} of the {len(replays):,} runs"
