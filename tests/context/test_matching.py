@@ -63,9 +63,8 @@ def test_a_rewritten_history_costs_about_what_a_whole_one_does(history_at, reope
 def test_what_a_caller_keeps_dropping_is_not_sent_but_can_be_recalled():
     context = open_context()
     for end in range(40, 62, 2):
-        request = context.prepare(slid(end))
+        assert context.prepare(slid(end)).messages == slid(end)
 
-    assert request.messages == slid(60)
     assert context.search("shard5 0:")
 
 

@@ -199,7 +199,7 @@ class Preparation:
         window = prompt.profile.window
         given = branch.memory_of(session.setup.profile.window, window) if session.setup else []
         surface = branch.refresh(window)
-        if given := given + (match.hiding() if session.dropped else []):
+        if given := given + (match.hiding() if match.gaps or session.dropped else []):
             self._commit(
                 branch.plan_events(given, window if window < session.largest_window else None)
             )

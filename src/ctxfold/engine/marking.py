@@ -213,7 +213,9 @@ class Marker:
         longest = self._other.top_level or 0.0
         fallback = self.callers_lifetime
         for mark in reversed(self._kept):
-            if lifetimes and mark.index > last - _NEAR_THE_END and not self._other.top_level:
+            if mark.index == last and self._other.top_level:
+                mark.seconds = self._other.top_level  # the two must agree
+            elif lifetimes and mark.index > last - _NEAR_THE_END and not self._other.top_level:
                 is_tail = mark is self._kept[-1] or mark.is_given
                 mark.seconds = lifetimes.tail if is_tail else lifetimes.lasting
             elif lifetimes:

@@ -29,6 +29,8 @@ _TIER_STEPS = 10
 """For so many requests, a prompt that has left a dearer tier is expected to stay out of it."""
 _MARGIN = 1.1
 """For the error in what a fold is expected to write."""
+_SURE_SHARE = 0.0
+"""A run is counted on to go on for this share of the steps that it has made."""
 _OVERSPEND = 0.045
 """A fold may leave the bill so far this much above that of no management, and no more."""
 
@@ -50,6 +52,7 @@ def best_start(surface: Surface, conditions: Conditions, after: Mapping[int, flo
     discarded, rethinking = _lost_reasoning(surface, conditions, end)
     # Every fold resends the recent steps to no gain.
     waste = (_RECENT_WEIGHT - 1) * price * max(served - prefix, 0) + _FIXED_COST + rethinking
+    sure = 1 + _SURE_SHARE * surface.steps
     allowance = max(_allowance(surface, conditions), 0)
     best, best_gain, rent, freed, kept = None, 0.0, 0.0, 0.0, 0.0
     for position in range(end - 1, min(after) - 1, -1):
@@ -67,7 +70,7 @@ def best_start(surface: Surface, conditions: Conditions, after: Mapping[int, flo
         outlay += max(conditions.lasting_cost - price, 0) * kept * bool(price)
         spared = _surcharge_spared(conditions, total, freed)
         gain = rent + _TIER_STEPS * spared - outlay - waste
-        if gain > best_gain and _MARGIN * outlay - freed - spared <= allowance:
+        if gain > best_gain and _MARGIN * outlay - sure * (freed + spared) <= allowance:
             best, best_gain = position, gain
     return best
 
