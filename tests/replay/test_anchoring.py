@@ -9,7 +9,10 @@ from ctxfold import Usage
 from ctxfold.core.items import Item
 from ctxfold.providers import resolve
 from ctxfold.replay.pricing import Pricing
+from ctxfold.replay.provider import Occasion, ReplayedProvider
 from ctxfold.replay.replayer import ReplayOptions, replay
+from ctxfold.replay.sizes import Sizes
+from ctxfold.replay.wire import SentPrompt
 
 MODEL = "claude-sonnet-5-5"
 HEAD = 20_000
@@ -160,3 +163,17 @@ def test_against_no_management_only_the_head_is_taken_from_the_usage():
 
     assert plain.outcomes["off"].points == inflated.outcomes["off"].points
     assert (plain.outcomes["off"].points[0].tokens, plain.recorded_dollars) == (HEAD, None)
+
+
+def test_a_short_lived_entry_expires_though_the_agents_long_lived_one_was_read():
+    run = recorded(steps=2, long=True)
+    sizes, [tariff, _] = Sizes(run, as_it_ran=True), Pricing().for_steps(run)
+    provider, first = ReplayedProvider(sizes, own_tokens=0), run.steps[0]
+
+    for number, history in enumerate([[*first.inputs], first.messages]):
+        usage, unread = run.steps[number].usage, [None, 0][number]
+        occasion = Occasion(tariff, sizes.extents[number], 0, 900 * number, usage, unread)
+        provider.wait(occasion)
+        receipt = provider.send(SentPrompt(history, {-1: 3600, len(history) - 1: 300}), occasion)
+
+    assert receipt.usage.cache_read == sizes.extents[0].head < usage.cache_read

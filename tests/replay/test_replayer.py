@@ -221,3 +221,11 @@ def test_an_input_price_does_not_inherit_another_models_prices():
     assert (profile.window, profile.read_price, profile.write_price) == (9_000, 1, 10)
     with pytest.raises(ContextError, match="--window and --input-price"):
         Pricing(model="homemade", window=9_000)
+
+
+def test_a_prompt_that_the_user_repeats_does_not_break_the_cache():
+    steps = [step(n, noise(n), inputs=[Item("user", "Go on.")], model=CLAUDE) for n in range(4)]
+
+    off = replayed(run_of(steps, system=noise(9, 200))).outcomes["off"]
+
+    assert off.bill.cached_tokens == sum(point.tokens for point in off.points[:-1])

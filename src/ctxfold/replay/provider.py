@@ -72,8 +72,10 @@ class ReplayedProvider:
 
     def wait(self, occasion: Occasion) -> None:
         """Let the pause before a recorded request pass."""
-        lifetime = occasion.tariff.cache_seconds
-        self._clock += occasion.pause if occasion.outlasts_cache else min(occasion.pause, lifetime)
+        survivable = max(occasion.tariff.cache_seconds - 1, 0)
+        self._clock += (
+            occasion.pause if occasion.outlasts_cache else min(occasion.pause, survivable)
+        )
         self._is_first = True
         if occasion.tariff.model != self._model:
             self._model, self._cache = occasion.tariff.model, PromptCache()
@@ -110,14 +112,16 @@ class ReplayedProvider:
                 read = min(self._counted_prefix(unchanged, extent, trimmed), recorded.cache_read)
             elif not occasion.outlasts_cache:
                 served = self._last.size - occasion.unread if recorded.cache_read else 0
-                extends = unchanged - self._head == self._last.of_messages
-                read = served if extends else min(read, served)
+                reads_all = by_rules.cache_read - self._head == self._last.of_messages
+                read = served if reads_all else min(read, served)
             # Other conversations keep the system prompt in the cache.
             read = max(read, min(recorded.cache_read, extent.head))
         read = min(max(read, 0), size)
         if recorded and not recorded.cache_write:
             return Usage(size, read)
         rest, rest_by_rules = size - read, by_rules.prompt - by_rules.cache_read
+        if recorded and self._is_first:  # The agent may have left its last tokens unmarked.
+            rest -= min(recorded.prompt - recorded.cache_read - recorded.cache_write, rest)
         if not rest_by_rules:
             return Usage(size, read, rest, cache_write_long=rest * occasion.tariff.long_cache)
         written = rest * by_rules.cache_write // rest_by_rules

@@ -43,6 +43,9 @@ class Wire:
         self.history: list[Item] = []
         self._messages: list[Json] = []
         self._by_content: dict[object, Item] = {}
+        """The first message with each content, so that one with a mark is known again."""
+        self._replies: dict[int, tuple[Json, Item]] = {}
+        """By identity, since two that read alike may differ in their hidden reasoning."""
         self._read: list[_ReadMessage] = []
         """The last request. Most of the next one is the same objects, which are not read again."""
         self._sent: list[Item] = []
@@ -51,7 +54,9 @@ class Wire:
     def extend(self, messages: Sequence[Item]) -> None:
         for message in messages:
             native = _for_claude(message) if self.format == "anthropic" else _for_chat(message)
-            self._by_content[_content(FORMATS[self.format].read(native)[0])] = message
+            if message.role == "assistant":
+                self._replies[id(native)] = native, message
+            self._by_content.setdefault(_content(FORMATS[self.format].read(native)[0]), message)
             follows_result = bool(self.history) and self.history[-1].role == "result"
             if self.format == "anthropic" and message.role == "result" and follows_result:
                 native["content"][:0] = self._messages.pop()["content"]
@@ -60,6 +65,7 @@ class Wire:
 
     def cut(self, length: int) -> None:
         kept, self.history, self._messages = self.history[:length], [], []
+        self._replies.clear()
         self.extend(kept)
 
     def body(self, system: str, tools: Sequence[Json], tariff: Tariff) -> Json:
@@ -98,6 +104,9 @@ class Wire:
 
     def _items(self, message: Json) -> Iterator[tuple[Item, list[Json]]]:
         """Yield each result, reply or text of a message, with its marks."""
+        if id(message) in self._replies:
+            yield self._replies[id(message)][1], []
+            return
         parts = [message]
         if self.format == "anthropic" and message["role"] == "user":
             parts = [message | {"content": run} for run in _runs(_parts(message["content"]))]
