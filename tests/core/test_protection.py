@@ -169,3 +169,15 @@ def test_a_setting_keeps_the_hosts_own_summary_out_of_ours(allowed):
     protection = Protection(Settings(compress=Compress(summarize_native_checkpoints=allowed)))
 
     assert bool(protection.why_fixed(surface, surface.units[0])) != allowed
+
+
+def test_a_skill_that_was_read_as_a_file_outlasts_a_fold():
+    skill = f"     1\t---\n     2\tname: deploy\n     3\t---\n{noise(0)}"
+
+    messages = after_a_fold(
+        ("read_file", skill, {"file_path": "/skills/deploy/SKILL.md"}),
+        ("bash", noise(1), {"command": "git log skills/deploy/SKILL.md"}),
+    )
+
+    assert is_whole(skill, messages)
+    assert not is_whole(noise(1), messages)

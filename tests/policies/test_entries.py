@@ -125,7 +125,7 @@ def test_a_path_is_shortened_only_after_it_was_spelled_out_and_never_to_that_of_
 
 
 def test_an_old_read_shrinks_and_an_old_change_does_not():
-    result = "a line of the ledger, " * 8
+    result = "a line of the ledger, " * 12
     steps = [("read", {"path": "a.txt"}, result), ("post", {"entry": 1}, result)]
 
     assert entries(*steps).count(result) == 2

@@ -27,11 +27,13 @@ _LONGEST_CAPTION = 200
 _CAPTION_REACH = 40
 _PLAN_TOOLS = frozenset({"todowrite", "writetodos", "updateplan", "updatetodolist", "exitplanmode"})
 _QUESTION_TOOLS = re.compile(
-    r"ask(?:the)?(?:user|human|followup|clarif)\w*|(?:ask)?questions?|requestuserinput\w*|human"
+    r"ask(?:the)?(?:user|human|followup|clarif)\w*|question|askquestions?|requestuserinput\w*|human"
 )
 """Like `_PLAN_TOOLS`, in the spelling of `_plain_name`."""
 _USER_STOPPED_CALL = ("The user doesn't want to proceed with this tool use.", "the user said:")
 """How Claude Code passes on what the user typed in refusing a call."""
+_SKILL_HEADER = re.compile(r"---\r?\n[\s\d→|:]*name:")
+_HEADER_CHARACTERS = 600
 _FOLDABLE_NOTES = frozenset({"fold", "stub", "receipt", "purge", "nudge", "reminder"})
 _TAG = re.compile(r"<(/?)protect>", re.IGNORECASE)
 _PATH_SEPARATORS = re.compile(r"""[\s"'=;|<>]+""")
@@ -144,7 +146,8 @@ class Protection:
             return False
         if item.source == HARNESS or (self._rules.protect_user_messages and is_users_answer(item)):
             return True
-        if call.name in self._rules.protected_tools:
+        protected = self._rules.protected_tools
+        if call.name in protected or _serves_as(item, call) in protected:
             return not is_plan(call) or item.number == surface.latest.get(f"tool:{call.name}")
         return bool(self._names_protected_file and self._names_protected_file(call))
 
@@ -210,6 +213,17 @@ class Protection:
 
     def quoted_spans(self, item: Item) -> list[str]:
         return [f"{item.ref} {speaker(item)}, tagged:\n{fence(s)}" for s in self.spans(item)]
+
+
+def _serves_as(result: Item, call: Call) -> str:
+    """Return the tool's name, or that of the tool whose work this call does."""
+    # Codex and deepagents have no tool for skills: they read the file.
+    if "SKILL.md" in call.arguments and _SKILL_HEADER.search(result.text, 0, _HEADER_CHARACTERS):
+        return "skill"
+    # Claude Code fetches a background agent's report with the tool that also fetches shell logs.
+    if call.name == "TaskOutput" and "agent</task_type>" in result.text[:_HEADER_CHARACTERS]:
+        return "Agent"
+    return call.name
 
 
 def _is_obsolete(surface: Surface, item: Item) -> bool:

@@ -59,7 +59,7 @@ class Arguments(NamedTuple):
 
 
 def read_arguments(call: Call) -> Arguments:
-    return (_remembered if len(call.arguments) <= _LONGEST_REMEMBERED else _read)(call)
+    return (_remembered if len(call.arguments) <= _LONGEST_REMEMBERED else _just_read)(call)
 
 
 def _read(call: Call) -> Arguments:
@@ -75,6 +75,8 @@ def _read(call: Call) -> Arguments:
 
 
 _remembered = lru_cache(maxsize=1_024)(_read)
+_just_read = lru_cache(maxsize=1)(_read)
+"""A long call is asked about several times in a row, and is too large to remember for longer."""
 
 
 def is_long(text: str) -> bool:

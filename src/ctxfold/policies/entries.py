@@ -27,11 +27,11 @@ from ctxfold.policies.calls import (
     tool_name,
 )
 from ctxfold.policies.outcomes import Boilerplate, Outcome, Quote, read_outcome, without_timings
-from ctxfold.policies.revisions import Revisions, is_old_text, is_patch
+from ctxfold.policies.revisions import Revisions, edit_texts, is_patch
 
 # All sizes are in characters.
-_SHORT_RESULT = 280
-_SHORT_OLD_READ = 100
+_SHORT_RESULT = 400
+_SHORT_OLD_READ = 160
 _ENDING = 200
 _ENDING_OF_FAILURE = 360
 _OUTDATED_ENDING = 80
@@ -85,12 +85,16 @@ class Entries:
 
     def _arguments(self, call: Call, longest: int) -> tuple[str, str]:
         """Return the first argument if that is text, and the others with their keys."""
-        given, command = call.parsed(), read_arguments(call).command
+        given, arguments = call.parsed(), read_arguments(call)
+        paths, command = arguments.paths, arguments.command
         if is_plan(call):
             return "", "(a later plan replaced this one)"
         if not isinstance(given, dict):
             return self._text(given if isinstance(given, str) else call.arguments, longest), ""
         main, others = "", []
+        old, new = edit_texts(call)
+        # An edit is told by its first new line or, if it only deletes, by the first that went.
+        contrast = (old if _first_new_line(new, old) else new) if old else None
         for key, value in given.items():
             if _SAYS_HOW_TO_RUN.search(key) or (" " in command and key in _SAYS_WHY):
                 continue
@@ -102,20 +106,20 @@ class Entries:
                 main = self._text(command, longest)
             elif isinstance(value, str) and is_patch(value):
                 main = "\n".join(self._patch(value))
-            elif isinstance(value, str) and value in read_arguments(call).paths and not main:
+            elif isinstance(value, str) and value in paths and not main:
                 main = self._abbreviated(value)
             elif not (key == "replace_all" and value is False):
-                others.append(f"{one_line(key, 40)}={self._value(key, value, call, longest)}")
+                others.append(f"{one_line(key, 40)}={self._value(value, contrast, longest)}")
         return main, _within(others, _ALL_ARGUMENTS)
 
-    def _value(self, key: str, value: Any, call: Call, longest: int) -> str:
+    def _value(self, value: Any, contrast: str | None, longest: int) -> str:
+        """Write an argument. A long text is told by its first line that `contrast` lacks."""
         if not isinstance(value, str):
             text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
             return _both_ends(text, longest)
-        is_edit = any(is_old_text(other, call) for other, _ in call.strings())
-        if "\n" in value.strip() and (is_edit or len(value) > longest):
+        if "\n" in value.strip() and (contrast is not None or len(value) > longest):
             size = f"({_count(len(value.splitlines()), 'line')})"
-            opening = "" if is_old_text(key, call) else _first_new_line(value, call)
+            opening = _first_new_line(value, contrast or "")
             return f'"{opening[:_TEXT_ARGUMENT]}{CUT}" {size}' if opening else size
         text = _both_ends(self._abbreviated(value), longest)
         return text if re.fullmatch(r"[^\s\"=→]+", text) else f'"{text}"'.replace("\n", " ⏎ ")
@@ -225,8 +229,7 @@ def _quoted(quotes: list[Quote]) -> str:
     return "".join(joined).rstrip("\n")
 
 
-def _first_new_line(text: str, call: Call) -> str:
-    old = "\n".join([other for key, other in call.strings() if is_old_text(key, call)])
+def _first_new_line(text: str, old: str) -> str:
     known = {line.strip() for line in old.split("\n")}
     lines = (line.strip() for line in text.split("\n", 200))
     return next((line for line in lines if len(line) > 8 and line not in known), "")

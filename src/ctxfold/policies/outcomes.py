@@ -16,7 +16,9 @@ _BOTTOM_LINES = 5
 _SCANNED = 24_000
 """Characters at each end of a result. The middle of a longer one is never quoted."""
 _FEWEST_CALLS = 3
+_MOST_CALLS = 40
 _BOILERPLATE_SHARE = 0.85
+_LONGEST_BANNER = 400
 _ECHO_MARGIN = 32
 _LONGEST_LINE = 170
 _EXIT = re.compile(
@@ -41,7 +43,8 @@ _TROUBLE = re.compile(
     r"|denied|declined|refused|rejected|forbidden|unauthori[sz]ed|invalid|not found|no such|cannot"
     r"|could not|unable to|timed out|conflict|unavailable|aborted)\b"
     r"""(?![/.-]\w|"?[:=] ?(?:null|none|false|0\b|\[]|"")))"""
-    r"|[a-z](?:Error|Exception):|^\s*[\w./-]+\.\w+:\d+:(?:\d+:)? \S|^E  |[✗✘❌]|错误|失败",
+    r"|[a-z](?:Error|Exception):|^[ \t]*+[\w./-]{1,200}\.\w{1,5}:\d+:(?:\d+:)? \S"
+    r"|^E  |[✗✘❌]|错误|失败",
     re.MULTILINE,
 )
 _PLACE = re.compile(r"(?i)[ \t*#-]*(?:(?:page|current) )?(?:url|title)\W{0,2}: *\S")
@@ -75,7 +78,10 @@ class Outcome(NamedTuple):
 
     @property
     def has_trouble(self) -> bool:
-        return bool(_TROUBLE.search(self.text))
+        text = self.text
+        return bool(
+            _TROUBLE.search(text, 0, _SCANNED) or _TROUBLE.search(text[_SCANNED:][-_SCANNED:])
+        )
 
     @property
     def seems_refused(self) -> bool:
@@ -120,7 +126,9 @@ class Boilerplate:
         for item in items:
             if item.answers:  # a call that is merely repeated counts once
                 results[item.answers.name][item.answers.arguments] = item.text
-        self._lines = {tool: _common_lines([*texts.values()]) for tool, texts in results.items()}
+        self._lines = {
+            tool: _common_lines([*texts.values()][-_MOST_CALLS:]) for tool, texts in results.items()
+        }
 
     def of(self, tool: str) -> frozenset[str]:
         return self._lines.get(tool, frozenset())
@@ -140,7 +148,9 @@ def read_outcome(result: Item, boilerplate: frozenset[str] = frozenset()) -> Out
         if len(line) < 60 and runs and exit_code is None and (status := _EXIT.fullmatch(line)):
             exit_code = int(status[1])
             dropped.add(row)
-        elif without_timings(line) in boilerplate or _BOOKKEEPING.fullmatch(line[:200]):
+        elif len(line) < _LONGEST_BANNER and (
+            without_timings(line) in boilerplate or _BOOKKEEPING.fullmatch(line)
+        ):
             dropped.add(row)
     kept = _trimmed([(row, line) for row, line in lines if row not in dropped])
     if not kept and exit_code is None:
@@ -198,13 +208,10 @@ def _common_lines(texts: list[str]) -> frozenset[str]:
     for text in texts:
         top = text[:1_000].split("\n", _TOP_LINES)[:_TOP_LINES]
         bottom = text[-1_000:].rsplit("\n", _BOTTOM_LINES)[-_BOTTOM_LINES:]
-        counts.update({*top, *bottom})
-    timeless = Counter[str]()
-    for line, count in counts.items():
-        timeless[without_timings(line) if count < len(texts) else line] += count
+        counts.update({*without_timings("\n".join([*top, *bottom])).split("\n")})
     return frozenset(
         line
-        for line, count in timeless.items()
+        for line, count in counts.items()
         if count >= _BOILERPLATE_SHARE * len(texts)
         if any(map(str.isalpha, line)) and not (_TROUBLE.search(line) or _VERDICT.search(line))
     )

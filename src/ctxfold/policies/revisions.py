@@ -8,6 +8,7 @@ and new text, a patch, a whole new content, or a shell command of a kind that wr
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -31,6 +32,8 @@ _WRITING_COMMAND = re.compile(
     r"|\bgit (?:checkout|restore|apply|reset|mv|rm)\b"
 )
 _HEREDOC = re.compile(r"\bcat\b(?=[^\n]{0,200}<<)[^\n>]{0,200}> ?[^\s>]")
+_MOST_FOLLOWED = 200
+"""Revisions of one file after a call. Its quotation still says that the file has changed."""
 _DISTINCTIVE = 24
 """Characters. A shorter line may stand in many places, so its neighbours must match too."""
 
@@ -90,8 +93,7 @@ class Revisions:
         later = {
             revision.result.number: revision
             for path in paths
-            for revision in self._by_file.get(file_name(path), ())
-            if revision.result.number > result.number
+            for revision in self._later(file_name(path), result)
             if any(_is_same_file(path, other) for other in revision.paths)
         }
         return [later[number] for number in sorted(later)]
@@ -114,8 +116,7 @@ class Revisions:
             for name, revisions in self._by_file.items()
             if revisions[-1].result.number > result.number
             if name not in arguments.files and name in text
-            for revision in revisions
-            if revision.result.number > result.number
+            for revision in self._later(name, result)
         ]
         if not (own or others):
             return set()
@@ -124,10 +125,27 @@ class Revisions:
         rows = {row for revision in own for row in revision.replaces(lines, is_file)}
         return rows | {row for revision in others for row in revision.replaces(lines, False)}
 
+    def _later(self, name: str, result: Item) -> list[Revision]:
+        revisions = self._by_file.get(name, [])
+        start = bisect_right(revisions, result.number, key=lambda each: each.result.number)
+        return revisions[start : start + _MOST_FOLLOWED]
+
+
+def edit_texts(call: Call) -> tuple[str, str]:
+    """Return the text that a call replaces and what it puts there; both are empty for no edit."""
+    strings = list(call.strings())
+    olds, news = ([t for key, t in strings if kind.match(key)] for kind in (_OLD_KEY, _NEW_KEY))
+    return ("\n".join(olds), "\n".join(news)) if olds and news else ("", "")
+
 
 def is_old_text(key: str, call: Call) -> bool:
-    """Tell whether an argument is text that the call replaces."""
-    return bool(_OLD_KEY.match(key)) and any(_NEW_KEY.match(other) for other, _ in call.strings())
+    return bool(_OLD_KEY.match(key) and edit_texts(call)[0])
+
+
+def only_runs(call: Call) -> bool:
+    """Tell whether a call is a shell command that writes no text of its own into a file."""
+    command = read_arguments(call).command
+    return " " in command and not _WRITING_COMMAND.search(command)
 
 
 def is_patch(text: str) -> bool:

@@ -14,16 +14,16 @@ from ctxfold.policies.calls import PATCHED_FILE, read_arguments, tool_name
 from ctxfold.policies.keep.sightings import Sightings
 from ctxfold.policies.keep.strings import Flags, Ints
 from ctxfold.policies.keep.texts import Origin, Text
-from ctxfold.policies.lines import read_line
+from ctxfold.policies.lines import GUTTER, read_line
 from ctxfold.policies.outcomes import read_outcome
-from ctxfold.policies.revisions import Revisions, is_old_text, is_patch
+from ctxfold.policies.revisions import Revisions, is_old_text, is_patch, only_runs
 
 Span = tuple[int, int]
 """The first piece of a passage, and the one after its last."""
 
 _PIECE = re.compile(r"[^\n]{0,240}\n|[^\n]{1,240}\Z|[^\n]{40,120}[ ,]|[^\n]{1,120}")
 _DEFINITION = re.compile(
-    r"[ \t+]*(?:(?:pub|export|async|public|private|static|default) )*"
+    rf"(?:{GUTTER.pattern})?[ \t+]*(?:(?:pub|export|async|public|private|static|default) )*"
     r"(?:def|class|func|fn|function|type|struct|impl|interface) "
 )
 _FARTHEST_DEFINITION = 120
@@ -41,6 +41,7 @@ class Source:
         self.tokens = sizes * text.tokens_per_character
         self._ends_line = np.array([piece.endswith("\n") for piece in self._pieces])
         rows = np.cumsum(self._ends_line) - self._ends_line
+        self.defines = np.array([bool(_DEFINITION.match(piece)) for piece in self._pieces])
         self.quotable: Flags = ~np.isin(rows, list(replaced))
 
     def piece_at(self, offsets: Ints) -> Ints:
@@ -52,9 +53,12 @@ class Source:
     def quote(self, spans: list[Span]) -> Iterator[str]:
         """Fence each passage by itself, so that no mark of ours stands inside the quoted text."""
         shown = np.zeros(len(self._pieces) + 1, bool)
+        files = [at for at, piece in enumerate(self._pieces) if PATCHED_FILE.match(piece)]
         for start, stop in spans:
             shown[start:stop] = True
-            shown[list(self._context(start))] = True
+            shown[list(self._definition(start))] = True
+            if len(files) > 1:  # in a patch, say which of its files the passage is in
+                shown[[at for at in files if at < start][-1:]] = True
         edges = np.flatnonzero(np.diff(shown, prepend=False)).tolist()
         for start, stop in zip(edges[::2], edges[1::2], strict=True):
             if start > edges[0] or (start and not self._ends_line[start - 1]):
@@ -63,8 +67,8 @@ class Source:
         if edges[-1] < len(self._pieces) and not self._ends_line[edges[-1] - 1]:
             yield CUT
 
-    def _context(self, start: int) -> Iterator[int]:
-        """Yield the pieces that say which definition, and which file of a patch, a line is in."""
+    def _definition(self, start: int) -> Iterator[int]:
+        """Yield the line that opens the function or class that a line is in, if one is near."""
         first = read_line(self._pieces[start])
         depth = _depth(first.content) if not first.path else 0
         for at in range(start - 1, max(start - _FARTHEST_DEFINITION, -1), -1):
@@ -73,12 +77,9 @@ class Source:
                 break
             if content.strip(" \t+\r\n") and _depth(content) < depth:
                 depth = _depth(content)
-                if _DEFINITION.match(content) and self.quotable[at] and self._ends_line[at]:
+                if self.defines[at] and self.quotable[at] and self._ends_line[at]:
                     yield at
                     break
-        headers = [at for at, piece in enumerate(self._pieces) if PATCHED_FILE.match(piece)]
-        if len(headers) > 1:
-            yield from [at for at in headers if at < start][-1:]
 
 
 class Sources:
@@ -103,15 +104,13 @@ class Sources:
             return Source(text, index, f"From your reasoning in {text.item.ref}:", set())
         if not (text.call and (result := self._results.get(id(text.call)))):
             return None
-        if text.origin == Origin.LONG_ARGUMENT and is_old_text(text.argument, text.call):
+        # An entry already gives the short arguments.
+        if text.origin == Origin.SHORT_ARGUMENTS or is_old_text(text.argument, text.call):
             return None
         replaced = self._revisions.replaced_rows(result, text.content)
         if text.origin == Origin.LONG_ARGUMENT and is_patch(text.content):
             lines = text.content.split("\n")
             replaced |= {row for row, line in enumerate(lines) if line.startswith("-")}
-        elif text.origin == Origin.SHORT_ARGUMENTS:
-            old = {value for key, value in text.call.strings() if is_old_text(key, text.call)}
-            replaced = {row for row, line in enumerate(text.content.split("\n")) if line in old}
         return Source(text, index, self._heading(text, result), replaced)
 
     def _heading(self, text: Text, result: Item) -> str:
@@ -119,12 +118,12 @@ class Sources:
         arguments, tool = read_arguments(text.call), tool_name(text.call)
         files = ", ".join("/".join(path.split("/")[-2:]) for path in arguments.paths[:3])
         about = one_line(files or arguments.command or " ".join(arguments.short), 80)
-        if text.origin == Origin.SHORT_ARGUMENTS:
-            return f"From the arguments of {result.ref} {tool}:"
         if text.origin == Origin.RESULT:
             what = f"From {result.ref} {tool} {about}".rstrip()
         else:
             key = one_line(text.argument, 24) or "input"
+            if only_runs(text.call):
+                return f"From your {key} for {result.ref} {tool}:"
             what = f"From your {key} for {result.ref} {tool} {one_line(files, 80)}".rstrip()
             if (outcome := read_outcome(result)).seems_refused:
                 return f"{what}, which {'FAILED' if outcome.failed else 'reported a problem'}:"

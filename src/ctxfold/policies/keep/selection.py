@@ -7,7 +7,7 @@ whose strings are together worth more than the lines take.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -19,29 +19,38 @@ from ctxfold.policies.keep.excerpts import Source, Sources, Span, write_excerpts
 from ctxfold.policies.keep.sightings import Scanner, Sightings
 from ctxfold.policies.keep.strings import Flags, Floats, Ints, Kind, strings_in
 from ctxfold.policies.keep.texts import Origin, strings_of
+from ctxfold.policies.revisions import only_runs
 
-_MISS = 440_000
+_MISS = 700_000
 """The price put on a miss, in cache reads of one token, apart from the text that it recalls."""
 _STAY_OF_KEPT = 130
 _STAY_OF_RECALLED = 70
 """The requests for which kept and recalled text are expected to be sent again."""
 _OWN_SHARE = 0.45
 """A line that is far likelier than its neighbours is kept on this share of its own chance."""
-_NAME_WEIGHT = 0.4
-_WRITTEN_WORTH = 2.5
+_NAME_WEIGHT = 0.3
+"""A line that is kept only for a name in it tells a model less than the forecast assumes."""
+_WRITTEN_WORTH = 3
 """Of a line that the agent has just written, per token, whatever the forecast says."""
-_WRITTEN_HALF_LIFE = 40
+_WRITTEN_HALF_LIFE = 80
+"""Steps."""
 _WRITTEN_LINES = 20
 """A call that writes more lines shares out the worth of so many."""
 _GAP_TOKENS = 25
 """What one more passage costs, in its marks and in being harder to read."""
 _SOURCE_TOKENS = 12
 _NEWER_STEPS = 20
+"""A text of this age must hold twice as much as a new one to be preferred to it."""
 _LONGEST_PASSAGE = 40
 """Lines. A longer one is offered in parts, so that a small budget can take some of it."""
 _RECALL_MESSAGES = 300
+"""Within so many, each step that recalls adds to the caution."""
 _CAUTION_PER_RECALL = 0.3
 _MOST_CAUTION = 8
+_MOST_TOKENS = 6_500
+"""What one fold keeps at most, at a caution of 1."""
+_DEFINITION_WEIGHT = 2
+"""The line that opens a function or a class tells more than the others."""
 _NOWHERE = 1 << 40
 
 
@@ -57,8 +66,11 @@ class Passage(NamedTuple):
 class Selection:
     """The strings that only the foldable units show, and what each is worth."""
 
-    def __init__(self, surface: Surface, seen: Sightings, worth: Floats, holders: Ints) -> None:
+    def __init__(
+        self, surface: Surface, seen: Sightings, worth: Floats, holders: Ints, caution: float
+    ) -> None:
         """`holders` gives the first position that shows each string."""
+        worth, self._most_tokens = caution * worth, caution * _MOST_TOKENS
         self._seen, self._worth, self._holders = seen, worth, holders
         self._sources = Sources(surface, seen)
         self._ends = np.cumsum(seen.text_size)
@@ -66,7 +78,7 @@ class Selection:
     def kept_tokens(self, positions: int) -> list[float]:
         """Return, by position, the tokens that would be kept from the unit there."""
         totals = [0.0] * positions
-        for passage in self._passages(self._worth):
+        for passage in _best(self._passages(self._worth), self._most_tokens):
             totals[passage.holder] += passage.tokens
         return totals
 
@@ -75,7 +87,7 @@ class Selection:
         worth = np.where(self._holders >= start, self._worth, 0)
         worth[self._seen.find(strings_in(notes).key)] = 0
         new = (each for each in self._passages(worth) if each.source.text(each.span) not in notes)
-        return sorted(new, key=lambda each: -each.worth / each.tokens)
+        return _best(new, self._most_tokens)
 
     def _passages(self, worth: Floats) -> Iterator[Passage]:
         """Choose for whole lines first, and then for the names that none of those holds."""
@@ -112,7 +124,7 @@ class Selection:
         steps = np.bincount(first[usable], share, count) - np.bincount(
             last[usable] + 1, share, count
         )
-        gains = np.cumsum(steps)[:-1]
+        gains = np.cumsum(steps)[:-1] * np.where(source.defines, _DEFINITION_WEIGHT, 1)
         have = taken.get(index, np.zeros(count - 1, bool))
         costs = np.where(have, 0, np.where(source.quotable, source.tokens, _NOWHERE))
         runs = list(_best_runs(gains - costs + have * _GAP_TOKENS))
@@ -152,7 +164,7 @@ class Selector:
         worth = np.zeros(len(seen.keys))
         worth[at_stake] = _forecast_worth(seen, seen.latest[at_stake], conditions.rewrite_cost)
         worth[at_stake] += _written_worth(seen)[at_stake]
-        return Selection(surface, seen, self._caution * _learnt_caution(surface) * worth, holders)
+        return Selection(surface, seen, worth, holders, self._caution * _learnt_caution(surface))
 
     def _holders(self, surface: Surface, seen: Sightings, foldable: Collection[int]) -> Ints:
         """Return the first position that shows each string, if it would go with a fold."""
@@ -174,14 +186,20 @@ class Selector:
 
 
 def best_excerpts(passages: list[Passage], tokens: int) -> str:
-    """Write out the first of these passages that fit in about `tokens`."""
+    """Write out the best of these passages that fit in about `tokens`."""
     spans: dict[Source, list[Span]] = {}
-    left = float(tokens)
-    for passage in passages:
-        if passage.tokens <= left:
-            left -= passage.tokens
-            spans.setdefault(passage.source, []).append(passage.span)
+    for passage in _best(passages, tokens):
+        spans.setdefault(passage.source, []).append(passage.span)
     return write_excerpts(spans)
+
+
+def _best(passages: Iterable[Passage], tokens: float) -> list[Passage]:
+    best = []
+    for passage in sorted(passages, key=lambda each: -each.worth / each.tokens):
+        if passage.tokens <= tokens:
+            tokens -= passage.tokens
+            best.append(passage)
+    return best
 
 
 def string_tokens(seen: Sightings, chosen: Ints) -> Floats:
@@ -221,7 +239,11 @@ def _forecast_worth(seen: Sightings, chosen: Ints, rewrite_cost: float) -> Float
 def _written_worth(seen: Sightings) -> Floats:
     """Return the extra worth of each line that the agent itself wrote first, and lately."""
     first = seen.least(np.arange(len(seen.string)), len(seen.string))
-    written = (seen.origin[first] == Origin.LONG_ARGUMENT) & (seen.strings.kind[first] == Kind.LINE)
+    writes = [
+        text.origin == Origin.LONG_ARGUMENT and not (text.call and only_runs(text.call))
+        for text in seen.texts
+    ]
+    written = np.array(writes)[seen.text[first]] & (seen.strings.kind[first] == Kind.LINE)
     lines = np.bincount(seen.text[first], written)[seen.text[first]]
     share = np.minimum(_WRITTEN_LINES / np.maximum(lines, 1), 1)
     fading = 0.5 ** (seen.age[first] / _WRITTEN_HALF_LIFE)
