@@ -137,7 +137,7 @@ def test_a_short_read_is_said_to_be_older_than_the_edit_that_followed():
 
     notes = entries(("read", {"path": "limits.toml"}, "cap = 1"), ("edit", edit, "ok"))
 
-    assert "→ before m0005 changed limits.toml: `cap = 1`" in notes
+    assert "→ before m0005 edit changed limits.toml: `cap = 1`" in notes
 
 
 def test_an_edit_that_was_edited_again_says_so():
@@ -190,3 +190,21 @@ def test_a_browsers_step_says_which_page_it_reached_and_what_went_wrong_there():
     assert "https://shop.test/pay\n- Page Title: Payment" in notes
     assert "`- alert: Your card was declined`" in notes
     assert "collected" not in notes
+
+
+def test_what_a_shell_command_would_not_need_is_kept_for_other_tools():
+    notes = entries(("create_user", {"login": "ada", "timeout": 5, "description": "Admin"}, "ok"))
+
+    assert "login=ada timeout=5 description=Admin" in notes
+
+
+def test_a_read_of_part_of_a_file_says_what_it_showed():
+    part = f"}}\n\nfunc (s *server) handleRefs(w Writer) {{\n{source(1)}"
+
+    assert "`func (s *server) handleRefs(w Writer) {`" in entries(("read", {"path": "a.go"}, part))
+
+
+def test_an_edit_that_only_deletes_says_what_went():
+    edit = {"path": "a.go", "old_string": "type session struct {\n}", "new_string": ""}
+
+    assert 'old_string="type session struct {…" (2 lines)' in entries(("edit", edit, "ok"))

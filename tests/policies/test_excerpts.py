@@ -54,7 +54,28 @@ def test_a_replaced_line_is_not_quoted_and_the_rest_of_its_file_is(tool, argumen
 def test_a_change_that_cannot_be_followed_is_named_beside_the_quotation():
     run = folded(READ, ("bash", {"command": "sed -i 9d src/router.py"}, ""))
 
-    assert "From m0053 read src/router.py, before m0055 changed the file:" in excerpts(run)
+    assert (
+        "From m0053 read src/router.py, before m0055 bash may have changed router.py:"
+        in excerpts(run)
+    )
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("bash", {"command": "wc -l src/router.py && rm src/other.py"}),
+        ("bash", {"command": "git add src/router.py && git commit -F- <<E\nrm a > b\nE"}),
+        ("TaskCreate", {"subject": "Update src/router.py"}),
+    ],
+)
+def test_a_call_that_only_names_a_file_is_not_said_to_change_it(tool, arguments):
+    kept = excerpts(folded(READ, (tool, arguments, "ok")))
+
+    assert "From m0053 read src/router.py, with no edit seen" in kept
+
+
+def test_a_deleted_file_is_not_quoted():
+    assert GONE not in excerpts(folded(READ, ("bash", {"command": "rm src/router.py"}, "")))
 
 
 def test_an_edit_that_failed_replaces_nothing_and_its_text_is_not_passed_off_as_written():

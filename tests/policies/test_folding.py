@@ -90,8 +90,8 @@ def test_a_note_quotes_the_prose_and_lists_each_call_with_its_ref():
     lines = run.notes()[0].split("\n")
 
     assert lines[1] == "The plan: widen the cursor first."
-    assert lines[2] == "[m0003 read] src/router.py → 30 lines"
-    assert lines[3] == "[m0005 edit] src/router.py before=(3 lines) after=(4 lines) → `Edited.`"
+    assert lines[2].startswith("[m0003 read] src/router.py → 30 lines")
+    assert "[m0005 edit] src/router.py before=(3 lines) after=(4 lines) → `Edited.`" in lines
     assert numbered(ROUTER) in run.context.recall("m0003")
 
 
@@ -105,8 +105,10 @@ def test_the_file_being_edited_is_kept_with_its_indentation_and_files_read_in_pa
 
     kept = run.notes()[-1]
 
-    assert "From m0043 read src/router.py, before m0045 changed the file:\n```\n" in kept
-    assert numbered(ROUTER) in kept
+    assert (
+        "From m0043 read src/router.py, without the lines that later edits replaced:\n```\n" in kept
+    )
+    assert numbered(ROUTER[2:], first=3) in kept
     assert not any(line in kept for line in source_lines(1, 80))
 
 

@@ -5,7 +5,8 @@ import pytest
 from support.coding_runs import Run, numbered, source, source_lines
 
 LINES = source_lines("router")
-POINTER = re.compile(r"\[ctxfold: (\d+) more lines as after the line above in .*")
+FOLLOW = "where they follow the line above"
+POINTER = re.compile(r"\[ctxfold: (\d+) more lines as in .*")
 
 
 def shown_after(first, second):
@@ -32,13 +33,13 @@ def test_a_changed_file_shows_the_change_and_both_ends_of_each_repeated_run():
 
     shown = shown_after(numbered(LINES), numbered(edited)).split("\n")
 
-    where = "the result of read router.py, 1 step back (m0003); recall m0005"
+    where = f"the result of read router.py, 1 step back (m0003), {FOLLOW}; recall m0005"
     whole = numbered(edited).split("\n")
     assert shown == [
         whole[0],
-        f"[ctxfold: 18 more lines as after the line above in {where}]",
+        f"[ctxfold: 18 more lines as in {where}]",
         *whole[19:22],
-        "[ctxfold: 18 more lines as after the line above in that same text (m0003)]",
+        f"[ctxfold: 18 more lines as in that same text (m0003), {FOLLOW}]",
         whole[-1],
     ]
 

@@ -19,9 +19,9 @@ from typing import Any
 from ctxfold.core.items import Call, Item
 from ctxfold.core.protection import is_plan
 from ctxfold.core.quoting import CUT, describe_media, fence, inline, one_line
+from ctxfold.core.surface import Surface
 from ctxfold.policies.calls import (
     PATCHED_FILE,
-    file_name,
     is_command_key,
     read_arguments,
     tool_name,
@@ -33,7 +33,7 @@ from ctxfold.policies.revisions import Revisions, edit_texts, is_patch
 _SHORT_RESULT = 400
 _SHORT_OLD_READ = 160
 _ENDING = 200
-_ENDING_OF_FAILURE = 360
+_ENDING_OF_FAILURE = 440
 _OUTDATED_ENDING = 80
 _ARGUMENT = 240
 _OLD_READ_ARGUMENT = 80
@@ -44,8 +44,11 @@ _WORTH_A_BACK_REFERENCE = 40
 _WORTH_ABBREVIATING = 14
 _OLD = 60
 """Messages. From this age on, a call that only read is told more briefly."""
-_SAYS_HOW_TO_RUN = re.compile(r"timeout|yield_time|max_output|^login$|^tty$", re.IGNORECASE)
-_SAYS_WHY = frozenset({"description", "explanation", "justification", "prefix_rule"})
+_SAYS_HOW_TO_RUN = re.compile(r"yield_time_ms|max_output_tokens")
+_BESIDE_COMMAND = re.compile(
+    r"description|explanation|justification|prefix_rule|timeout\w*|login|tty"
+)
+"""Left out beside a shell command. For another tool these may be the very thing it sets."""
 _FOLDER_KEYS = frozenset({"workdir", "cwd", "working_directory"})
 _ABSOLUTE_PATH = re.compile(r"(?<![\w./:~@…-])(?:/[\w.@+-]+){3,}")
 
@@ -53,9 +56,9 @@ _ABSOLUTE_PATH = re.compile(r"(?<![\w./:~@…-])(?:/[\w.@+-]+){3,}")
 class Entries:
     """Writes the entries of one fold, oldest first. A later one may lean on an earlier one."""
 
-    def __init__(self, items: Sequence[Item], revisions: Revisions, newest: int) -> None:
+    def __init__(self, surface: Surface, items: Sequence[Item], revisions: Revisions) -> None:
         """`items` are the messages from which to learn what each tool always says."""
-        self._boilerplate, self._revisions, self._newest = Boilerplate(items), revisions, newest
+        self._surface, self._boilerplate, self._revisions = surface, Boilerplate(items), revisions
         self._folders: dict[str, str] = {}
         """Each folder that an entry has spelled out, by its last name; "" if two share that."""
         self._paths: set[str] = set()
@@ -64,16 +67,24 @@ class Entries:
 
     def outcome(self, result: Item) -> Outcome:
         assert result.answers
-        return read_outcome(result, self._boilerplate.of(result.answers.name))
+        outcome = read_outcome(result, self._boilerplate.of(result.answers.name))
+        is_edit = (
+            result in self._revisions.by_result
+            and " " not in read_arguments(result.answers).command
+        )
+        return outcome.without_listing() if is_edit and len(outcome.lines) > 3 else outcome
 
     def write(self, result: Item) -> str:
         call = result.answers
         assert call
-        is_old = self._newest - result.number > _OLD
+        is_old = len(self._surface.transcript) - result.number > _OLD
         only_reads = read_arguments(call).only_reads
         longest = _OLD_READ_ARGUMENT if is_old and only_reads else _ARGUMENT
-        main, rest = self._arguments(call, longest)
         label = f"[{result.ref} {tool_name(call)}]"
+        is_earlier = self._surface.latest.get(f"tool:{call.name}", 0) > result.number
+        if is_plan(call) and is_earlier and not result.failed:
+            return f"{label} (a later plan replaced this one)"
+        main, rest = self._arguments(call, longest)
         outcome = self._outcome(result, call, is_old)
         if replacing := self._revisions.replacing(result):
             outcome += f" (its text was later changed by {replacing.ref})"
@@ -87,8 +98,6 @@ class Entries:
         """Return the first argument if that is text, and the others with their keys."""
         given, arguments = call.parsed(), read_arguments(call)
         paths, command = arguments.paths, arguments.command
-        if is_plan(call):
-            return "", "(a later plan replaced this one)"
         if not isinstance(given, dict):
             return self._text(given if isinstance(given, str) else call.arguments, longest), ""
         main, others = "", []
@@ -96,7 +105,9 @@ class Entries:
         # An edit is told by its first new line or, if it only deletes, by the first that went.
         contrast = (old if _first_new_line(new, old) else new) if old else None
         for key, value in given.items():
-            if _SAYS_HOW_TO_RUN.search(key) or (" " in command and key in _SAYS_WHY):
+            if _SAYS_HOW_TO_RUN.fullmatch(key) or (
+                " " in command and _BESIDE_COMMAND.fullmatch(key)
+            ):
                 continue
             if key in _FOLDER_KEYS and isinstance(value, str):
                 if value == self._workdir:
@@ -144,7 +155,10 @@ class Entries:
         yield from map(self._abbreviated, headers[:12])
         added, removed = (len(re.findall(rf"\n{s}(?!{s}{s} )", patch)) for s in (r"\+", "-"))
         more = f"{len(headers) - 12} more files; " if len(headers) > 12 else ""
-        yield f"({more}+{added} -{removed} lines)"
+        lines = patch.split("\n", 400)[:400]
+        new, old = ("\n".join(x[1:] for x in lines if x[:1] == s and x[:3] != 3 * s) for s in "+-")
+        first = _first_new_line(new, old)[:_TEXT_ARGUMENT]
+        yield f"({more}+{added} -{removed} lines)" + f' adds "{first}{CUT}"' * bool(first)
 
     def _abbreviated(self, text: str) -> str:
         """Cut each absolute path down to a folder that an earlier entry has spelled out."""
@@ -168,42 +182,38 @@ class Entries:
         return _ABSOLUTE_PATH.sub(shorten, text) if len(text) < 10_000 else text
 
     def _outcome(self, result: Item, call: Call, is_old: bool) -> str:
-        outcome, only_reads = self.outcome(result), read_arguments(call).only_reads
-        size = len(text := outcome.text)
+        outcome, arguments = self.outcome(result), read_arguments(call)
+        only_reads, is_empty = arguments.only_reads, not outcome.lines
         # A search that finds nothing exits with 1, which is no failure.
-        is_search = only_reads and bool(read_arguments(call).command)
-        failed = outcome.failed and not (is_search and outcome.exit_code in (1, None) and not size)
+        found_nothing = only_reads and arguments.command and is_empty
+        failed = outcome.failed and not (found_nothing and outcome.exit_code in (1, None))
         trouble = failed or (not only_reads and outcome.has_trouble)
         words = ["FAILED"] if failed else []
         if outcome.exit_code or (outcome.exit_code == 0 and not (only_reads or trouble)):
             words.append(f"exit {outcome.exit_code}")
         if result.opaque_tokens or result.enclosed:
             words.append(f"{describe_media(result) or 'content'} not shown")
-        elif not size:
+        elif is_empty:
             words.append("no output")
-        if is_plan(call) and not trouble:
-            return ""
         is_outdated = self._revisions.repeat_of(result) is not None
         whole = _SHORT_OLD_READ if only_reads and is_old and not failed else _SHORT_RESULT
         quotes: list[Quote] = []
-        if not trouble and (earlier := self._earlier_alike(result, call, text, whole)):
+        if not trouble and (earlier := self._earlier_alike(result, call, outcome.text, whole)):
             words = [*(words or ["ok"] * outcome.reports_success), f"like {earlier}"]
-        elif size <= whole:
+        elif len(outcome.text) <= whole:
             quotes = outcome.whole()
         elif trouble:
             quotes = outcome.ending(_ENDING if is_old and is_outdated else _ENDING_OF_FAILURE)
         elif not only_reads:
             quotes = outcome.ending(_OUTDATED_ENDING if is_outdated else _ENDING)
-        elif not is_old and len(outcome.lines) == 1:  # a record, such as an order in JSON
-            quotes = outcome.ending(_ENDING)
-        elif not is_old:
+        else:
             words.append(_count(outcome.lines[-1][0] - outcome.lines[0][0] + 1, "line"))
-            quotes = outcome.place()
-        if quotes and only_reads and (later := self._revisions.after(result)):
-            words.append(f"before {later[0].result.ref} changed {_files(later[0].paths)}")
-        said = ", ".join(words) + ":" * bool(words and quotes)
-        text = " ".join(filter(None, ["→", said, _quoted(quotes)])) if said or quotes else ""
-        return text.replace(" \n", "\n", 1) if quotes and _quoted(quotes)[0] == "\n" else text
+            quotes = [] if is_old or is_outdated else outcome.glimpse(_ENDING)
+            if self._revisions.replaced_rows(result, "\n".join(each.text for each in quotes)):
+                quotes = []
+        if quotes and only_reads and not failed and (caveat := self._revisions.caveat(result)):
+            words.append(caveat)
+        return _joined(["→", ", ".join(words) + ":" * bool(words and quotes), *_quoted(quotes)])
 
     def _earlier_alike(self, result: Item, call: Call, text: str, longest: int) -> str:
         """Return the first entry with the same result, but for the file's name and the timings."""
@@ -215,14 +225,19 @@ class Entries:
         return "" if first == result.ref else first
 
 
-def _quoted(quotes: list[Quote]) -> str:
+def _quoted(quotes: list[Quote]) -> list[str]:
     parts: list[str] = []
     for text, cut_before, cut_after in quotes:
         if cut_before and parts[-1:] != [CUT]:
             parts.append(CUT)
         parts.append(f"\n{fence(text)}\n" if "\n" in text else inline(text))
         parts += [CUT] * cut_after
-    # A fence must begin its line and end it.
+    return parts
+
+
+def _joined(parts: list[str]) -> str:
+    """Join with spaces, except where a fence begins or ends its line."""
+    parts = [part for part in parts if part]
     joined = parts[:1]
     for before, part in pairwise(parts):
         joined.append(part if before.endswith("\n") or part.startswith("\n") else f" {part}")
@@ -255,7 +270,3 @@ def _within(arguments: list[str], longest: int) -> str:
 
 def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
-
-
-def _files(paths: Sequence[str]) -> str:
-    return one_line(file_name(paths[0]), 80) if len(paths) == 1 else "files"

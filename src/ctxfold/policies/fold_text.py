@@ -40,7 +40,7 @@ class FoldText:
         self._surface, self._detail = surface, detail
         items = surface.transcript[max(surface.units[start].number - _CONTEXT, 1) - 1 :]
         self._revisions = Revisions(items)
-        self._entries = Entries(items, self._revisions, len(surface.transcript))
+        self._entries = Entries(surface, items, self._revisions)
         self._staying = [unit for unit in surface.units[:start] if has_excerpts(unit)]
         self._warned: set[tuple[str, str]] = set()
 
@@ -84,7 +84,10 @@ class FoldText:
 
 def with_excerpts(note: str, ref: str, excerpts: str) -> str:
     """Add the excerpts, and label the note, so that a pointer can name it as its source."""
-    return f"{note.replace('your steps', f'note {ref}, your steps', 1)}\n{_EXCERPTS}\n{excerpts}"
+    labelled = note.replace(
+        "your steps", f"note {ref}, ending in parts of earlier steps too; your steps", 1
+    )
+    return f"{labelled}\n{_EXCERPTS}\n{excerpts}"
 
 
 def has_excerpts(unit: Unit) -> bool:

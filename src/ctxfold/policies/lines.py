@@ -6,6 +6,12 @@ import re
 from typing import NamedTuple
 
 GUTTER = re.compile(r"[ \t]*+(?:([\w./-]{1,200})[:-])?([0-9]{1,9})[→\t:|-]")
+DEFINITION = re.compile(
+    rf"(?:{GUTTER.pattern})?[ \t+]*"
+    r"(?P<head>(?:(?:pub|export|async|public|private|static|default) )*"
+    r"(?:def|class|func|fn|function|type|struct|impl|interface) )"
+)
+"""A line that opens a function or a type, in most languages."""
 MARGIN = " \t+-"
 """Indentation, and the signs of a diff."""
 _FIRST_NUMBER_TO_KEEP = 1_000

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ctxfold.core.items import Item
 from ctxfold.policies.calls import read_arguments
+from ctxfold.policies.lines import DEFINITION
 
 _TOP_LINES = 8
 _BOTTOM_LINES = 5
@@ -21,6 +22,12 @@ _BOILERPLATE_SHARE = 0.85
 _LONGEST_BANNER = 400
 _ECHO_MARGIN = 32
 _LONGEST_LINE = 170
+_LONGEST_COMPLAINT = 320
+_FEW_LINES = 30
+_PART_OF_FILE = 150
+"""Lines. The first definition in a longer text says little about the rest."""
+_HINT = re.compile(r"\s*\(.*\)\s*")
+_LISTED = re.compile(r" *\d+(?:[→\t|]|:(?!\d))")
 _EXIT = re.compile(
     r"[\W_]*(?:process |command )?(?:finished with |failed with )?"
     r"(?:exit(?:ed with)?(?: exit)?[ _]?(?:code|status)|return ?code)\W{0,3}?(-?\d{1,4})"
@@ -35,9 +42,7 @@ _BOOKKEEPING = re.compile(
     r"|(?:\w+ )?token count|elapsed|latency|took)\W+[\w.-]+(?: ?(?:ms|s|seconds))?\W*",
     re.IGNORECASE,
 )
-_TIMING = re.compile(
-    r"""\b\d+(?:\.\d+)? ?(?:ms|s|seconds)\b|(?<=_seconds":)[\d.]+|\b\d\d:\d\d:\d\d(?:\.\d+)?"""
-)
+_TIMING = re.compile(r"""\b\d+\.\d+ ?(?:ms|s|seconds)\b|\b\d+ ?ms\b|(?<=_seconds":)[\d.]+""")
 _TROUBLE = re.compile(
     r"(?i:(?<!\b0 )(?<!\bno )(?<![\w/.-])(?:errors?|fail(?:ed|ures?|s)?|exception|panic|fatal"
     r"|denied|declined|refused|rejected|forbidden|unauthori[sz]ed|invalid|not found|no such|cannot"
@@ -53,7 +58,7 @@ _SUCCESS = re.compile(r"(?<!not )\bsuccessfully\b|^Success\b")
 _VERDICT = re.compile(
     r"""(?i)(?<![\w-])["']?(?:status|state|success|ok|result|outcome|error|message|reason|exit_code)["']?"""
     r""" ?[:=] ?(?:"[^"\n]{0,120}"|[\w.-]{1,40})"""
-    r"|\b\d+ (?:passed|failed|tests?|errors?|issues?|files? changed|rows?)\b"
+    r"|\b\d+ (?:passed|failed|tests?|errors?|issues?|files? changed|rows?)\b|^ok\b|^PASS\b"
 )
 
 
@@ -96,10 +101,34 @@ class Outcome(NamedTuple):
     def whole(self) -> list[Quote]:
         return _joined({row: Quote(line) for row, line in self.lines}, ())
 
-    def place(self) -> list[Quote]:
-        """Pick the lines that say which page this is, if it is one."""
-        chosen = {row: _clipped(line, _LONGEST_LINE) for row, line in _places(self.lines)}
-        return _joined(chosen, [row for row, _ in self.lines])
+    def glimpse(self, characters: int) -> list[Quote]:
+        """Pick what tells one long read from another: its page, its first definition, its top."""
+        if len(self.lines) == 1:  # a record, such as an order in JSON
+            return self.ending(characters)
+        if places := _places(self.lines):
+            chosen = {row: _clipped(line, _LONGEST_LINE) for row, line in places}
+            return _joined(chosen, [row for row, _ in self.lines])
+        if len(self.lines) > _PART_OF_FILE:
+            return []
+        for _, line in self.lines:
+            if found := DEFINITION.match(line):
+                start = found.start("head")
+                return [
+                    _clipped(line[start:], characters // 3)._replace(
+                        cut_before=True, cut_after=True
+                    )
+                ]
+        chosen = {}
+        for row, line in self.lines if len(self.lines) <= _FEW_LINES else ():
+            if line.strip() and not _HINT.fullmatch(line):
+                if (characters := characters - len(line)) < 0:
+                    break
+                chosen[row] = Quote(line)
+        return _joined(chosen, [row for row, line in self.lines if line.strip()])
+
+    def without_listing(self) -> Outcome:
+        """Leave out the numbered lines with which an editor shows the file that it changed."""
+        return self._replace(lines=_trimmed([x for x in self.lines if not _LISTED.match(x[1])]))
 
     def ending(self, characters: int) -> list[Quote]:
         """Pick the lines that best say how the call ended, within about so many characters."""
@@ -109,7 +138,13 @@ class Outcome(NamedTuple):
         chosen: dict[int, Quote] = {}
         said: set[str] = set()
         for row, line in _by_importance(lines):
-            quote = _clipped(line, min(_LONGEST_LINE, max(characters, _LONGEST_LINE // 2)))
+            # An error's cause often comes at the end of a long line.
+            longest = (
+                _LONGEST_COMPLAINT
+                if not chosen and _TROUBLE.search(line, 0, _SCANNED)
+                else _LONGEST_LINE
+            )
+            quote = _clipped(line, min(longest, max(characters, _LONGEST_LINE // 2)))
             if line not in said and (len(quote.text) <= characters or not chosen):
                 chosen[row], characters = quote, characters - len(quote.text) - 4
                 said.add(line)
@@ -240,7 +275,17 @@ def _clipped(line: str, characters: int) -> Quote:
     trouble = _TROUBLE.search(line, 0, _SCANNED)
     start = trouble.start() - characters // 4 if trouble and trouble.end() > characters else 0
     start = max(start, 0)
-    return Quote(line[start : start + characters], start > 0, start + characters < len(line))
+    return _part(line, start, start + characters)
+
+
+def _part(line: str, start: int, stop: int) -> Quote:
+    """Quote a part of a line, without half a word or number at either end."""
+    text = line[start:stop]
+    if start and line[start - 1].isalnum():
+        text = re.sub(r"^[^\W_]{1,24}\b", "", text)
+    if line[stop : stop + 1].isalnum():
+        text = re.sub(r"\b[^\W_]{1,24}$", "", text)
+    return Quote(text, start > 0, stop < len(line))
 
 
 def _within_line(line: str, characters: int) -> list[Quote]:
@@ -257,7 +302,7 @@ def _within_line(line: str, characters: int) -> list[Quote]:
             merged[-1][1] = max(merged[-1][1], stop)
         else:
             merged.append([max(start, 0), stop])
-    return [Quote(line[start:stop], start > 0, stop < len(line)) for start, stop in merged]
+    return [_part(line, start, stop) for start, stop in merged]
 
 
 def _joined(chosen: dict[int, Quote], rows: Iterable[int]) -> list[Quote]:

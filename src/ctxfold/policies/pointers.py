@@ -17,7 +17,7 @@ from ctxfold.policies.sources import Source
 
 _POINTER = re.compile(
     rf"^{re.escape(MARK)} (?P<what>the same|\d{{1,9}} more lines) as .*"
-    r" \((?P<source>[mn]\d{1,9})\)(?:; [\w-]+ m\d+)?\]$",
+    r" \((?P<source>[mn]\d{1,9})\)(?:, where they follow the line above)?(?:; [\w-]+ m\d+)?\]$",
     re.MULTILINE,
 )
 _OTHER_CUT = re.compile(rf"{re.escape(MARK)} (?!\d{{1,9}} more lines )")
@@ -50,7 +50,8 @@ def describe(surface: Surface, source: Source, number: int) -> str | None:
 def more_lines(count: int, where: str, source: Source, recall: str = "") -> str:
     """Return the pointer for the lines that follow, in `source`, the line that is above it."""
     ending = f"; {recall}" if recall else ""
-    return f"{MARK} {count} more lines as after the line above in {where} ({source.ref}){ending}]"
+    place = f"{where} ({source.ref}), where they follow the line above"
+    return f"{MARK} {count} more lines as in {place}{ending}]"
 
 
 def broken_pointers(surface: Surface, item: Item) -> list[re.Match[str]]:

@@ -14,7 +14,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ctxfold.core.items import Call, Item
-from ctxfold.policies.calls import PATCHED_FILE, file_name, name_words, read_arguments
+from ctxfold.core.quoting import one_line
+from ctxfold.policies.calls import PATCHED_FILE, file_name, name_words, read_arguments, tool_name
 from ctxfold.policies.lines import bare
 from ctxfold.policies.outcomes import read_outcome
 
@@ -27,11 +28,14 @@ _CHANGES_FILES = re.compile(
     r"|undo|format)"
 )
 _WRITING_COMMAND = re.compile(
-    r"\b(?:sed|perl)\b[^\n|;]{0,40} -\w{0,3}i|(?<![\d>=-])>>? ?(?!/dev/|&)[\w./~\"']|\.write|--fix"
-    r"|\b(?:mv|rm|cp|tee|patch|apply_patch|truncate|black|prettier|gofmt -w|\w+ format)\b"
-    r"|\bgit (?:checkout|restore|apply|reset|mv|rm)\b"
+    r"\s*(?:(?:sed|perl)\b.{0,40} -\w{0,3}i|(?:mv|rm|cp|tee|patch|truncate) "
+    r"|git (?:-C \S+ )?(?:checkout|restore|apply|mv|rm) )|.* --fix\b"
 )
+_REDIRECTION = re.compile(r"(?<![\d>=-])>>? ?[\"']?([\w./~-]+)")
+_SCRIPT_WRITES = re.compile(r"\.write(?:_text|File\w*)?\(|\bapply_patch\b")
+_DELETION = re.compile(r"(?:git )?rm ")
 _HEREDOC = re.compile(r"\bcat\b(?=[^\n]{0,200}<<)[^\n>]{0,200}> ?[^\s>]")
+_LONGEST_COMMAND = 4_000
 _MOST_FOLLOWED = 200
 """Revisions of one file after a call. Its quotation still says that the file has changed."""
 _DISTINCTIVE = 24
@@ -53,6 +57,11 @@ class Revision(NamedTuple):
     """All the lines of the file, if it wrote the whole."""
     added: frozenset[str] = frozenset()
     """The new lines of an edit, but for short ones that may stand anywhere."""
+
+    @property
+    def is_followed(self) -> bool:
+        """Tell whether we know which lines it changed."""
+        return bool(self.old or self.added) or self.content is not None
 
     def replaces(self, lines: Sequence[str], is_file: bool) -> Iterator[int]:
         """Yield the rows of the lines that it replaced. `is_file` says that they are a file's."""
@@ -97,6 +106,16 @@ class Revisions:
             if any(_is_same_file(path, other) for other in revision.paths)
         }
         return [later[number] for number in sorted(later)]
+
+    def caveat(self, result: Item) -> str:
+        """Say which later call has changed a file that this one names, if any has."""
+        if not (later := self.after(result)):
+            return ""
+        revision = next((each for each in later if not each.is_followed), later[0])
+        assert revision.result.answers
+        by = f"{revision.result.ref} {tool_name(revision.result.answers)}"
+        name = one_line(file_name(revision.paths[0]), 80) if len(revision.paths) == 1 else "files"
+        return f"before {by} {'changed' if revision.is_followed else 'may have changed'} {name}"
 
     def replacing(self, result: Item) -> Item | None:
         """Return the first later call that took out a line which this edit put in."""
@@ -145,7 +164,7 @@ def is_old_text(key: str, call: Call) -> bool:
 def only_runs(call: Call) -> bool:
     """Tell whether a call is a shell command that writes no text of its own into a file."""
     command = read_arguments(call).command
-    return " " in command and not _WRITING_COMMAND.search(command)
+    return " " in command and not (_HEREDOC.search(command) or _SCRIPT_WRITES.search(command))
 
 
 def is_patch(text: str) -> bool:
@@ -171,18 +190,33 @@ def _revision(result: Item, call: Call) -> Revision | None:
     if patches := [text for _, text in arguments.long if is_patch(text)]:
         lines = [line for text in patches for line in text.split("\n")]
         minus, plus, kept = (_lines(x for x in lines if x.startswith(sign)) for sign in "-+ ")
-        return Revision(result, paths, minus | kept, minus - plus)
-    verbs = name_words(call.name)
-    if " " not in arguments.command:  # an editor's subcommand, such as "create"
-        verbs += f" {name_words(arguments.command)}"
-    if paths and _HEREDOC.search(arguments.command):
-        return Revision(result, paths[:1], content=_lines([arguments.command]))
+        added = frozenset(line for line in plus - minus if len(line) >= _DISTINCTIVE)
+        return Revision(result, paths, minus | kept, minus - plus, added=added)
+    if " " in arguments.command:
+        return _shell_revision(result, arguments.command, paths)
+    # An editor may take its verb as an argument, such as command="create".
+    verbs = name_words(f"{call.name} {arguments.command}")
+    if not (paths := tuple(path for path in paths if path in arguments.short)):
+        return None
     contents = [text for key, text in strings if _CONTENT_KEY.fullmatch(key)]
-    if paths and contents and _WRITES_WHOLE.search(verbs) and "append" not in result.text.lower():
+    if contents and _WRITES_WHOLE.search(verbs) and "append" not in result.text.lower():
         return Revision(result, paths, content=_lines(contents))
-    if paths and (_CHANGES_FILES.search(verbs) or _WRITING_COMMAND.search(arguments.command)):
+    return Revision(result, paths) if _CHANGES_FILES.search(verbs) else None
+
+
+def _shell_revision(result: Item, command: str, paths: tuple[str, ...]) -> Revision | None:
+    if paths and _HEREDOC.search(command):
+        return Revision(result, paths[:1], content=_lines([command]))
+    if paths and _SCRIPT_WRITES.search(command):
         return Revision(result, paths)
-    return None
+    # What follows "<<" is a text, such as a commit message, and holds no commands.
+    parts = re.split(r"&&|\|\||\n| \| |; ", command.partition("<<")[0][:_LONGEST_COMMAND])
+    writing = [part.strip() for part in parts if _WRITING_COMMAND.match(part)]
+    targets = [target for part in parts for target in _REDIRECTION.findall(part)]
+    written = tuple(path for path in paths if path in targets or any(path in w for w in writing))
+    deletes = not set(targets) & set(paths) and all(map(_DELETION.match, writing))
+    content = frozenset[str]() if deletes and not read_outcome(result).failed else None
+    return Revision(result, written, content=content) if written else None
 
 
 def _was_refused(result: Item) -> bool:

@@ -14,7 +14,7 @@ from ctxfold.policies.calls import PATCHED_FILE, read_arguments, tool_name
 from ctxfold.policies.keep.sightings import Sightings
 from ctxfold.policies.keep.strings import Flags, Ints
 from ctxfold.policies.keep.texts import Origin, Text
-from ctxfold.policies.lines import GUTTER, read_line
+from ctxfold.policies.lines import DEFINITION, read_line
 from ctxfold.policies.outcomes import read_outcome
 from ctxfold.policies.revisions import Revisions, is_old_text, is_patch, only_runs
 
@@ -22,11 +22,9 @@ Span = tuple[int, int]
 """The first piece of a passage, and the one after its last."""
 
 _PIECE = re.compile(r"[^\n]{0,240}\n|[^\n]{1,240}\Z|[^\n]{40,120}[ ,]|[^\n]{1,120}")
-_DEFINITION = re.compile(
-    rf"(?:{GUTTER.pattern})?[ \t+]*(?:(?:pub|export|async|public|private|static|default) )*"
-    r"(?:def|class|func|fn|function|type|struct|impl|interface) "
-)
 _FARTHEST_DEFINITION = 120
+_REST_OF_BLOCK = 8
+"""Lines. A passage goes on to the end of its block if that is so near."""
 
 
 class Source:
@@ -41,7 +39,7 @@ class Source:
         self.tokens = sizes * text.tokens_per_character
         self._ends_line = np.array([piece.endswith("\n") for piece in self._pieces])
         rows = np.cumsum(self._ends_line) - self._ends_line
-        self.defines = np.array([bool(_DEFINITION.match(piece)) for piece in self._pieces])
+        self.defines = np.array([bool(DEFINITION.match(piece)) for piece in self._pieces])
         self.quotable: Flags = ~np.isin(rows, list(replaced))
 
     def piece_at(self, offsets: Ints) -> Ints:
@@ -55,7 +53,7 @@ class Source:
         shown = np.zeros(len(self._pieces) + 1, bool)
         files = [at for at, piece in enumerate(self._pieces) if PATCHED_FILE.match(piece)]
         for start, stop in spans:
-            shown[start:stop] = True
+            shown[start : self._end_of_block(start, stop)] = True
             shown[list(self._definition(start))] = True
             if len(files) > 1:  # in a patch, say which of its files the passage is in
                 shown[[at for at in files if at < start][-1:]] = True
@@ -66,6 +64,19 @@ class Source:
             yield fence(self.text((start, stop)))
         if edges[-1] < len(self._pieces) and not self._ends_line[edges[-1] - 1]:
             yield CUT
+
+    def _end_of_block(self, start: int, stop: int) -> int:
+        """Return where the block that a passage has opened closes, if that is near, or `stop`."""
+        text = self.text((start, stop))
+        depth = sum(map(text.count, "{(")) - sum(map(text.count, "})"))
+        for at in range(stop, min(stop + _REST_OF_BLOCK, len(self._pieces))):
+            if depth <= 0 or not (self.quotable[at] and self._ends_line[at - 1]):
+                break
+            piece = self._pieces[at]
+            depth += sum(map(piece.count, "{(")) - sum(map(piece.count, "})"))
+            if depth <= 0:
+                return at + 1
+        return stop
 
     def _definition(self, start: int) -> Iterator[int]:
         """Yield the line that opens the function or class that a line is in, if one is near."""
@@ -90,6 +101,7 @@ class Sources:
         items = surface.transcript[seen.texts[0].item.number - 1 :]
         self._revisions = Revisions(items)
         self._results = {id(item.answers): item for item in items if item.answers}
+        self._newest = items[-1].ref
         self._made: dict[int, Source | None] = {}
 
     def of(self, index: int) -> Source | None:
@@ -117,7 +129,7 @@ class Sources:
         assert text.call
         arguments, tool = read_arguments(text.call), tool_name(text.call)
         files = ", ".join("/".join(path.split("/")[-2:]) for path in arguments.paths[:3])
-        about = one_line(files or arguments.command or " ".join(arguments.short), 80)
+        about = one_line(arguments.command or files or " ".join(arguments.short), 80)
         if text.origin == Origin.RESULT:
             what = f"From {result.ref} {tool} {about}".rstrip()
         else:
@@ -128,11 +140,14 @@ class Sources:
             if (outcome := read_outcome(result)).seems_refused:
                 return f"{what}, which {'FAILED' if outcome.failed else 'reported a problem'}:"
         if later := self._revisions.after(result):
-            return f"{what}, before {later[0].result.ref} changed the file:"
+            if all(revision.is_followed for revision in later):
+                return f"{what}, without the lines that later edits replaced:"
+            return f"{what}, {self._revisions.caveat(result)}:"
         repeat = self._revisions.repeat_of(result)
         if text.origin == Origin.RESULT and repeat and repeat.text != result.text:
             return f"{what}, older than {repeat.ref}, the same call again:"
-        return f"{what}, before any later change:" if files else f"{what}:"
+        # The note may stay long after this fold, so it says nothing of what comes later.
+        return f"{what}, with no edit seen up to {self._newest}:" if files else f"{what}:"
 
 
 def write_excerpts(spans: Mapping[Source, list[Span]]) -> str:

@@ -47,7 +47,7 @@ _RECALL_MESSAGES = 300
 """Within so many, each step that recalls adds to the caution."""
 _CAUTION_PER_RECALL = 0.3
 _MOST_CAUTION = 8
-_MOST_TOKENS = 6_500
+_MOST_TOKENS = 5_500
 """What one fold keeps at most, at a caution of 1."""
 _DEFINITION_WEIGHT = 2
 """The line that opens a function or a class tells more than the others."""
