@@ -50,6 +50,15 @@ def test_old_screenshots_in_the_users_role_give_way_before_the_task(caption):
     assert 3 <= sent(request).count("data:image") < 25
 
 
+def test_screenshots_do_not_pile_up_even_where_the_cache_makes_them_nearly_free():
+    run = Run(profile=PRICES | {"cache_read": 0.000_1})
+    for number in range(110):
+        run.step("A screenshot follows.", tool="click", x=number)
+        run.history.append({"role": "user", "content": [image(number)]})
+
+    assert 80 < max(sent(request).count("data:image") for request in run.requests) < 100
+
+
 def test_what_the_user_says_beside_an_old_image_stays_and_so_do_the_newest_few():
     run = Run()
     for number in range(12):

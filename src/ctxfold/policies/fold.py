@@ -40,6 +40,8 @@ _KEPT_AT_FIRST = 0.3
 _HALVING_STEPS = 20
 """With `_KEPT_AT_FIRST`, a guess at the share kept, which spares most steps a real selection."""
 _KEPT_OF_ROOM = 0.25
+_MOST_OLD_MEDIA = 80
+"""Steps with media. More are folded whatever the price, since each request uploads them all."""
 
 Span = tuple[int, int]
 
@@ -80,11 +82,14 @@ class FoldPolicy:
         units |= {at: surface.units[at] for at in images}
         bare = {at: tokens_without_output(unit) for at, unit in units.items()}
         guess = {at: _guess(surface, unit, bare[at]) for at, unit in units.items()}
-        if best_start(surface, conditions, guess) is None:
+        pictured = [at for at, unit in units.items() if not unit.note and unit.media]
+        is_heavy = len(pictured) > _MOST_OLD_MEDIA
+        if not is_heavy and best_start(surface, conditions, guess) is None:
             return
         selection = self._select(surface, conditions, spans)
         kept = selection.kept_tokens(end) if selection else [0.0] * end
-        start = best_start(surface, conditions, {at: bare[at] + kept[at] for at in units})
+        after = {at: bare[at] + kept[at] for at in units}
+        start = min(pictured) if is_heavy else best_start(surface, conditions, after)
         if start is None:
             return
         cause: Cause = "expired" if conditions.cache_expired else "cost"
