@@ -22,7 +22,7 @@ class Compress:
     retain_recent_steps: int = _number(5, 0, 1_000)
     protect_user_messages: bool = True
     protect_tags: bool = True
-    summarize_native_checkpoints: bool = True
+    summarize_native_checkpoints: bool = False
     protected_tools: tuple[str, ...] = (
         # Subagents' reports
         *("subagent", "subagent_fork", "Agent", "Task", "task", "wait_agent"),

@@ -63,6 +63,8 @@ class RefusedRequest(NamedTuple):
 class Calibration:
     anchor: tuple[int, int] | None = None
     """The last prompt whose size is known: our estimate, and the provider's count."""
+    first_anchor: tuple[int, int] | None = None
+    """What lies between the two tells the tokenizer's density apart from text that we never saw."""
     truncated: tuple[int, int] | None = None
     """The last prompt, if the provider counted far too little of it: both counts."""
     ceiling: Ceiling | None = None
@@ -92,6 +94,7 @@ class Calibration:
             self.truncated = expected, counted
         else:
             self.anchor, self.truncated = (max(estimate, 1), counted), None
+            self.first_anchor = self.first_anchor or self.anchor
 
     def compare_cache(self, expected: Usage, usage: Usage, pause: float) -> None:
         """`expected` is in our estimate's tokens, so only shares of the prompt are compared."""
@@ -175,7 +178,14 @@ class Calibration:
 
     @property
     def _slope(self) -> float:
-        return min(max(self.anchor[1] / self.anchor[0], 1.0), _STEEPEST) if self.anchor else 1.0
+        """The provider's tokens for each further token of our estimate."""
+        if not (self.anchor and self.first_anchor):
+            return 1.0
+        (estimated, counted), (first_estimate, first_count) = self.anchor, self.first_anchor
+        slope = counted / estimated
+        if estimated - first_estimate >= _CACHEABLE_TOKENS:
+            slope = min(slope, (counted - first_count) / (estimated - first_estimate))
+        return min(max(slope, 1.0), _STEEPEST)
 
 
 def _below(refused: int, stated: int | None) -> int:

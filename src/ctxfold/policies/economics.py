@@ -18,8 +18,8 @@ _RENT = 1.6
 """Per token and idle step. Above 1, since a run that has lasted will likely last longer."""
 _USEFUL_STEPS = 12
 """For so long, output earns its rent."""
-_USEFUL_STEPS_OF_NOTES = 400
-"""What a note keeps was chosen to last, and dropping it early brings misses."""
+_USEFUL_STEPS_OF_NOTES = 40
+"""What a note keeps was chosen to last, so it earns its rent for longer."""
 _RECENT_WEIGHT = 1.4
 """It is worth waiting with a fold until the recent steps are small."""
 _FEWEST_TOKENS = 3_000
@@ -29,8 +29,6 @@ _TIER_STEPS = 10
 """For so many requests, a prompt that has left a dearer tier is expected to stay out of it."""
 _MARGIN = 1.1
 """For the error in what a fold is expected to write."""
-_SURE_SHARE = 0.0
-"""A run is counted on to go on for this share of the steps that it has made."""
 _OVERSPEND = 0.045
 """A fold may leave the bill so far this much above that of no management, and no more."""
 
@@ -52,7 +50,6 @@ def best_start(surface: Surface, conditions: Conditions, after: Mapping[int, flo
     discarded, rethinking = _lost_reasoning(surface, conditions, end)
     # Every fold resends the recent steps to no gain.
     waste = (_RECENT_WEIGHT - 1) * price * max(served - prefix, 0) + _FIXED_COST + rethinking
-    sure = 1 + _SURE_SHARE * surface.steps
     allowance = max(_allowance(surface, conditions), 0)
     best, best_gain, rent, freed, kept = None, 0.0, 0.0, 0.0, 0.0
     for position in range(end - 1, min(after) - 1, -1):
@@ -70,7 +67,7 @@ def best_start(surface: Surface, conditions: Conditions, after: Mapping[int, flo
         outlay += max(conditions.lasting_cost - price, 0) * kept * bool(price)
         spared = _surcharge_spared(conditions, total, freed)
         gain = rent + _TIER_STEPS * spared - outlay - waste
-        if gain > best_gain and _MARGIN * outlay - sure * (freed + spared) <= allowance:
+        if gain > best_gain and _MARGIN * outlay - freed - spared <= allowance:
             best, best_gain = position, gain
     return best
 
@@ -106,6 +103,6 @@ def _allowance(surface: Surface, conditions: Conditions) -> float:
     """Return what a fold may cost, given that the run could end with this very request."""
     # A history that came to us whole has a past too, which the accounts know nothing about.
     past = surface.plain_tokens * (surface.steps / 2 + conditions.rewrite_cost)
-    unmanaged = conditions.spent_unmanaged or past
+    unmanaged = max(conditions.spent_unmanaged, past)
     now = surface.plain_tokens - surface.tokens - conditions.own_overhead
     return _OVERSPEND * unmanaged + conditions.spent_unmanaged - conditions.spent + now
