@@ -22,6 +22,3 @@ __all__ = [
     "render",
     "write_private",
 ]
-
-Dollars, Line, Marker = DollarFormat, ChartLine, ChartMarker
-__all__ += ["Dollars", "Line", "Marker"]
