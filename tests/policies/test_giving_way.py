@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 from support.coding_runs import PRICES, WORDS, Run, source
+from support.contexts import compress
 
 from ctxfold import Context, Profile
 
@@ -120,6 +121,28 @@ def test_old_pastes_give_way_before_a_short_rule_and_before_the_current_steps(su
     assert "Tag 0." in text
     assert ("Logs were read." in text) == summarises
     assert len(asked) <= 6
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_a_paste_gives_way_again_after_a_first_cut_and_inside_a_block(compressed):
+    run = Run(window=40_000)
+    say(run, "\n".join(paste(number) for number in range(4)))
+    say(run, "Go on.", reply=source("reply", 40))
+    say(run, "And on.")
+    for number in range(6):
+        run.step("ok", tool="touch", path=f"{number}")
+    if compressed:
+        run.request()
+        assert "Stored" in compress(
+            run.context, "Logs were read.", startRef="m0002", endRef="m0006"
+        )
+
+    for number in range(5):
+        run.step(source(number, 200), path=f"{number}.py")
+        assert all(source(earlier, 200) in run.shown() for earlier in range(number + 1))
+
+    assert "What is wrong in log 0?" in run.shown()
+    assert ("Logs were read." in run.shown()) == compressed
 
 
 def test_a_large_document_stays_while_everything_fits():

@@ -49,7 +49,10 @@ def printable(line: str) -> str:
 
 def describe_call(call: Call, length: int = 60) -> str:
     """Name a call in a few words: its tool and the start of its arguments."""
-    words = " ".join(text[: 4 * length] for _, text in call.strings())
+    given = call.parsed()
+    values = given.values() if isinstance(given, dict) else ()
+    numbers = [str(value) for value in values if type(value) in (int, float)]
+    words = " ".join([*(text[: 4 * length] for _, text in call.strings()), *numbers])
     return f"{one_line(call.name, 64)} {one_line(words, length)}".rstrip()
 
 

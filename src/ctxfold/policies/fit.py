@@ -307,7 +307,7 @@ def free_room(surface: Surface, conditions: Conditions) -> int:
     ]
     free = room - sum(unit.tokens for unit in said)
     old = (unit for unit in said if unit.role == "user" and unit.number != current)
-    pastes = sum(unit.tokens for unit in old if is_large(unit.items[0], conditions))
+    pastes = sum(unit.tokens for unit in old if is_large(unit.tokens, conditions))
     return max(free, min(free + pastes, room // 4))
 
 
@@ -326,7 +326,9 @@ def _only_ending(result: Item, recall: str) -> str:
     text = f"{MARK} {state} hidden to make room; {recall} {result.ref}]"
     if outcome.failed or not read_arguments(result.answers).only_reads:
         pieces = [piece.text for piece in outcome.ending(_ENDING_CHARACTERS)]
-        longer = "\n".join([f"{MARK} {state} cut to make room; {recall} {result.ref}]", *pieces])
+        longer = "\n".join(
+            [f"{MARK} {state} cut to make room, only parts follow; {recall} {result.ref}]", *pieces]
+        )
         if pieces:
             return longer if estimate(longer) + MESSAGE_TOKENS < result.tokens else result.text
     return text
