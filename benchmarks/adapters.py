@@ -4,7 +4,7 @@
 
 Our figure is everything that the adapter does for a step, a durable write to SQLite included: the
 mean over the last 200 steps of the history, and over those of them that edit. The peers keep no
-state and store nothing; theirs is the median of some calls on the same history. No model is
+state and store nothing; theirs is taken on the same history after every 40 of those steps. No model is
 called. Pydantic AI's manager is in the package pydantic-ai-harness.
 """
 
@@ -16,6 +16,7 @@ import os
 import statistics
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 from histories import arrivals, generate
@@ -25,6 +26,7 @@ os.environ.update(
     LANGSMITH_TRACING="false", OPENAI_AGENTS_DISABLE_TRACING="1", PYDANTIC_AI_NO_BANNER="1"
 )
 STEPS = 200
+PEER_EVERY = 40
 SINGLE_STEPS = 1_000
 """Before the last so many steps, the history grows by 50 at a time, to save time."""
 SUMMARY = "Goal, decisions, files touched, next steps. " * 10
@@ -33,7 +35,7 @@ wait = asyncio.new_event_loop().run_until_complete
 
 
 def median(work):
-    return statistics.median([cpu(work) for _ in range(8)][1:])
+    return statistics.median([cpu(work) for _ in range(4)][1:])
 
 
 def calls_of(message):
@@ -173,12 +175,16 @@ def measure(framework, size, store):
         if number % 50 == 0 or number >= len(batches) - SINGLE_STEPS:
             step(messages)
     gc.collect()
-    for batch in batches[-STEPS:]:
+    theirs = defaultdict(list)
+    for number, batch in enumerate(batches[-STEPS:], 1):
         messages += batch
         changes.clear()
         times.append(cpu(step, messages))
         editing += times[-1:] if changes else []
-    return statistics.mean(times), editing, peers(messages)
+        if number % PEER_EVERY == 0:  # the two sides take turns, so that both see the same load
+            for peer, spent in peers(messages).items():
+                theirs[peer].append(spent)
+    return statistics.mean(times), editing, {k: statistics.mean(v) for k, v in theirs.items()}
 
 
 def main():
@@ -186,7 +192,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("frameworks", nargs="*", default=list(frameworks))
     parser.add_argument("--sizes", nargs="+", type=int, default=[2_000, 20_000])
+    parser.add_argument("--model", default=OPTIONS["model"], help="Claude's adds cache marks")
     arguments = parser.parse_args()
+    OPTIONS["model"] = arguments.model
     for name in arguments.frameworks:
         for size in arguments.sizes:
             with tempfile.TemporaryDirectory() as folder:

@@ -10,6 +10,7 @@ import inspect
 from importlib import import_module
 
 from langchain.agents import create_agent
+from langchain.messages import HumanMessage
 
 from ctxfold import Change, Profile
 from ctxfold.hosts.langchain import ContextMiddleware
@@ -29,4 +30,4 @@ def show(change: Change) -> None:
 
 context = ContextMiddleware("agent.db", model=Profile(window=16_000), on_event=show)
 agent = create_agent("openai:gpt-6.2-sol", [read_module], middleware=[context])
-print(agent.invoke({"messages": [TASK]})["messages"][-1].text)
+print(agent.invoke({"messages": [HumanMessage(TASK)]})["messages"][-1].text)

@@ -37,6 +37,8 @@ class _RunState:
     model: Model | None = None
     sending: Callable[[ModelRequestContext], ModelRequestContext] | None = None
     """Puts the step's current request into the framework's."""
+    had_marks: bool = True
+    """Whether the last request had cache marks. A summary request follows its example."""
     is_recovered: bool = False
     """`model` has refused a request, and the step holds another for the next attempt."""
 
@@ -102,8 +104,8 @@ class ContextCapability(AbstractCapability[Any]):
         step.tools, step.other_marks = _schemas(parameters), marks.others()
         step.system = "\n\n".join(part.content for part in parameters.instruction_parts or ())
         step.max_output = _settings(request).get("max_tokens")
-        cached = _with_settings(request, marks.settings() if self.conversations.adds_marks else {})
-        step.summarize = partial(_summarize, ctx, cached)
+        caching = marks.settings() if self.conversations.adds_marks and run.had_marks else {}
+        step.summarize = partial(_summarize, ctx, _with_settings(request, caching))
         await step.aprepare()
         return run.sending(request)
 
@@ -139,7 +141,8 @@ class ContextCapability(AbstractCapability[Any]):
         if self.conversations.only_watches or not (ours := step.request):
             return request
         points = marks.points(ours.marks, ours.messages)
-        request = _with_settings(request, marks.settings() if ours.marks else {})
+        self._run.had_marks = self.conversations.adds_marks and bool(ours.marks)
+        request = _with_settings(request, marks.settings() if self._run.had_marks else {})
         return replace(request, messages=history.natives(ours.messages, ours.positions, points))
 
     def _check_offered(self, parameters: ModelRequestParameters) -> None:
