@@ -4,8 +4,8 @@
 
 Our figure is everything that the adapter does for a step, a durable write to SQLite included: the
 mean over the last 200 steps of the history, and over those of them that edit. The peers keep no
-state and store nothing; theirs is taken on the same history after every 40 of those steps. No model is
-called. Pydantic AI's manager is in the package pydantic-ai-harness.
+state and store nothing; theirs is taken on the same history after every 40 of those steps. No
+model is called. Pydantic AI's manager is in the package pydantic-ai-harness.
 """
 
 import argparse
@@ -92,6 +92,7 @@ def pydantic_ai(history, store, options):
         RunContext(deps=None, model=model, usage=RunUsage()),
     )
     reply = native.ModelResponse([native.ToolCallPart("read", {})])
+    tools = [tool.tool_def for tool in ours.get_toolset().tools.values()]
 
     def converted(batch):
         said, parts = [], []
@@ -111,7 +112,7 @@ def pydantic_ai(history, store, options):
             model=model,
             messages=messages,
             model_settings=None,
-            model_request_parameters=ModelRequestParameters(),
+            model_request_parameters=ModelRequestParameters(function_tools=tools),
         )
         request = await ours.prepare_model_request(run, request)
         await ours.after_model_request(run, request_context=request, response=reply)

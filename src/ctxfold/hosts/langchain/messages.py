@@ -72,7 +72,9 @@ class MessageViews:
         view = self.views[position]
         if "tool_call_id" in entry or "tool_call_id" in view:
             return all(entry.get(key) == view.get(key) for key in _ANSWER)
-        return meaning(entry) == meaning(plain(LiveMessages().dump(view)))
+        # Only a list of blocks can hold a mark, which spares us comparing each of our notes.
+        is_list = isinstance(entry["content"], list)
+        return is_list and meaning(entry) == meaning(plain(LiveMessages().dump(view)))
 
 
 def usage_of(reply: BaseMessage | None) -> Usage | None:
