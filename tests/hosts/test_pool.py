@@ -9,7 +9,7 @@ import pytest
 
 from ctxfold import Context, ContextError, Profile, Usage
 from ctxfold.formats import FORMATS
-from ctxfold.hosts.shared import Conversations, Step, recent
+from ctxfold.hosts.shared import AgentStep, Conversations, recent
 from ctxfold.store import open_database
 
 SMALL = Profile(window=4_000)
@@ -20,7 +20,7 @@ def conversations(store=":memory:", **options):
 
 
 def step(pool, name, *texts):
-    return Step(pool, name, SMALL, [{"role": "user", "content": text} for text in texts])
+    return AgentStep(pool, name, SMALL, [{"role": "user", "content": text} for text in texts])
 
 
 def serve(pool, name, *texts):

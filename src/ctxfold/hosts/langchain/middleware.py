@@ -23,7 +23,13 @@ from ctxfold.core.usage import Usage
 from ctxfold.hosts.langchain import graphs, models
 from ctxfold.hosts.langchain.marks import LangChainMarks
 from ctxfold.hosts.langchain.messages import LiveMessages, MessageViews, usage_of
-from ctxfold.hosts.shared import AdapterOptions, Conversations, Recent, Step, may_copy_placeholder
+from ctxfold.hosts.shared import (
+    AdapterOptions,
+    AgentStep,
+    Conversations,
+    Recent,
+    may_copy_placeholder,
+)
 from ctxfold.store import Database, Location
 
 ToolResult = ToolMessage | Command[Any]
@@ -49,7 +55,7 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
         self.conversations = Conversations(store, LiveMessages(), options)
         self.tools = [self._tool(schema) for schema in self.conversations.tools]
         self._schemas, self._adds_marks = models.Schemas(), self.conversations.adds_marks
-        self._awaiting_tools: Recent[Step] = Recent(self.conversations.keep_open)
+        self._awaiting_tools: Recent[AgentStep] = Recent(self.conversations.keep_open)
 
     def bind_tools(
         self, model: BaseChatModel, tools: Sequence[Any] = (), **settings: Any
@@ -73,7 +79,7 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
             return handler(request)
         step, sending = self._step(guided)
         with step:
-            step.summarize = models.Summariser(sending).ask
+            step.summarize = models.ChatSummariser(sending).ask
             response = step.send(lambda sent: handler(sending(sent)))
             step.finish(*self._outcome(step, guided, response))
             return response
@@ -87,7 +93,7 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
             return await handler(request)
         step, sending = self._step(guided)
         async with step:
-            step.summarize = models.Summariser(sending).aask
+            step.summarize = models.ChatSummariser(sending).aask
             response = await step.asend(lambda sent: handler(sending(sent)))
             await step.afinish(*self._outcome(step, guided, response))
             return response
@@ -132,13 +138,13 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
         self.conversations.require_own_names(set(map(models.tool_name, theirs)))
         return [*(tool for tool in self.tools if tool.name not in ours), *tools]
 
-    def _step(self, request: ModelRequest[Any]) -> tuple[Step, models.Sending]:
+    def _step(self, request: ModelRequest[Any]) -> tuple[AgentStep, models.Sending]:
         """Return the step for a request, and what makes a request of the messages to send."""
         history, tag = MessageViews(request.messages), _last_tag(request.messages)[1]
         self._awaiting_tools.pop(tag.get("step"))
         profile = self.conversations.profile(*models.name_and_window(request.model))
         marks = LangChainMarks(request, profile, adds_marks=self._adds_marks)
-        step = Step(
+        step = AgentStep(
             self.conversations,
             self._name(request.runtime.execution_info) or tag.get("session") or uuid4().hex,
             marks.profile,
@@ -163,7 +169,7 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
         return task.partition(":")[0]
 
     def _outcome(
-        self, step: Step, request: ModelRequest[Any], response: ModelResponse[Any]
+        self, step: AgentStep, request: ModelRequest[Any], response: ModelResponse[Any]
     ) -> tuple[Usage | None, list[Json]]:
         """Return the usage and the final answer, if it is one. Leave the step for our tools."""
         reply = next((m for m in response.result if isinstance(m, AIMessage)), None)
@@ -199,11 +205,11 @@ class ContextMiddleware(AgentMiddleware[Any, Any, Any]):
             return None
         return ToolMessage(text, tool_call_id=call["id"], name=call["name"], status="error")
 
-    def _step_of(self, runtime: ToolRuntime[Any, Any]) -> Step:
+    def _step_of(self, runtime: ToolRuntime[Any, Any]) -> AgentStep:
         """Return the step that led to a tool call, or its like if another worker made it."""
         messages = graphs.messages_in(runtime.state, runtime.tool_call_id)
         position, tag = _last_tag(messages)
-        return self._awaiting_tools.get(tag.get("step")) or Step(
+        return self._awaiting_tools.get(tag.get("step")) or AgentStep(
             self.conversations,
             self._name(runtime.execution_info) or tag.get("session") or uuid4().hex,
             None,

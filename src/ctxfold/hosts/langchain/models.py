@@ -60,7 +60,7 @@ class Schemas:
         return schemas
 
 
-class Summariser:
+class ChatSummariser:
     """Asks the agent's own model, with the agent's prefix, out of sight of the user's stream."""
 
     def __init__(self, sending: Sending) -> None:

@@ -17,7 +17,7 @@ from ctxfold.core.errors import invalid
 from ctxfold.hosts.openai_agents.calls import SdkCall
 from ctxfold.hosts.openai_agents.marks import SdkMarks
 from ctxfold.hosts.openai_agents.runs import CURRENT_RUN, AgentRun, without_derived_key
-from ctxfold.hosts.shared import Step
+from ctxfold.hosts.shared import AgentStep
 from ctxfold.providers import read_overflow, read_usage
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ class ManagedModel(Model):
     def _supports_default_prompt_cache_key(self) -> bool:
         return True  # the key names the conversation; it goes on only to a model that wants it
 
-    def _begin(self, call: SdkCall) -> tuple[Step, _Sending] | None:
+    def _begin(self, call: SdkCall) -> tuple[AgentStep, _Sending] | None:
         """Return a call's step and what makes its arguments, or None if it is not managed."""
         conversations, model = self.conversations, self.wrapped
         run = CURRENT_RUN.get() or AgentRun()
@@ -105,7 +105,7 @@ class ManagedModel(Model):
         call.system_instructions = conversations.with_guidance(call.system_instructions)
         profile = conversations.profile(str(getattr(model, "model", type(model).__name__)))
         marks = SdkMarks(model, call.model_settings, profile, adds_marks=conversations.adds_marks)
-        run.step = Step(
+        run.step = AgentStep(
             conversations,
             name,
             marks.profile,
@@ -118,7 +118,7 @@ class ManagedModel(Model):
         )
         return run.step, partial(call.sending, marks=marks)
 
-    async def _managed_stream(self, step: Step, sending: _Sending) -> _Events:
+    async def _managed_stream(self, step: AgentStep, sending: _Sending) -> _Events:
         async with step:
             sent, shown = await step.aprepare(), False
             while True:
@@ -159,7 +159,7 @@ async def _until_overflow(stream: _Events) -> _Events:
             yield event
 
 
-async def _finish(step: Step, response: Any) -> None:
+async def _finish(step: AgentStep, response: Any) -> None:
     has_calls = any(getattr(item, "call_id", None) for item in response.output)
     await step.afinish(read_usage(response.usage), () if has_calls else response.output)
 

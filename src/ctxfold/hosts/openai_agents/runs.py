@@ -13,7 +13,7 @@ from uuid import uuid4
 
 from agents import ModelProvider, ModelSettings
 
-from ctxfold.hosts.shared import Step
+from ctxfold.hosts.shared import AgentStep
 
 _CACHE_KEY = "prompt_cache_key"
 _DERIVED = "agents-sdk:"
@@ -31,7 +31,7 @@ class AgentRun:
     """Its `RunConfig` is our copy, which leads to managed models."""
     own_provider: ModelProvider | None = None
     """The provider that was made for this run alone, and is to be closed with it."""
-    step: Step | None = None
+    step: AgentStep | None = None
     """The latest model call, on whose history the tools act."""
     refused_calls: set[str] = field(default_factory=set)
     """The ids of that step's tool calls that were not run, since they copied a placeholder."""

@@ -25,7 +25,7 @@ from ctxfold.core.usage import Usage
 from ctxfold.engine.effects import Summary
 from ctxfold.hosts.pydantic_ai.marks import PydanticMarks
 from ctxfold.hosts.pydantic_ai.parts import LiveParts, PartViews
-from ctxfold.hosts.shared import AdapterOptions, Conversations, Step, may_copy_placeholder
+from ctxfold.hosts.shared import AdapterOptions, AgentStep, Conversations, may_copy_placeholder
 from ctxfold.store import Database, Location
 
 
@@ -33,7 +33,7 @@ from ctxfold.store import Database, Location
 class _RunState:
     """Where one run stands between two hooks."""
 
-    step: Step | None = None
+    step: AgentStep | None = None
     model: Model | None = None
     sending: Callable[[ModelRequestContext], ModelRequestContext] | None = None
     """Puts the step's current request into the framework's."""
@@ -114,7 +114,7 @@ class ContextCapability(AbstractCapability[Any]):
     ) -> ModelResponse:
         if step := self._run.step:
             answer = [] if response.tool_calls else PartViews([response]).views
-            await step.afinish(_usage(response), answer)
+            await step.afinish(_usage(request_context.model, response), answer)
         return response
 
     async def on_model_request_error(
@@ -136,7 +136,11 @@ class ContextCapability(AbstractCapability[Any]):
         return args
 
     def _sending(
-        self, step: Step, history: PartViews, marks: PydanticMarks, request: ModelRequestContext
+        self,
+        step: AgentStep,
+        history: PartViews,
+        marks: PydanticMarks,
+        request: ModelRequestContext,
     ) -> ModelRequestContext:
         if self.conversations.only_watches or not (ours := step.request):
             return request
@@ -163,10 +167,10 @@ class ContextCapability(AbstractCapability[Any]):
         tool.strict = False  # a strict schema allows no optional argument
         return tool
 
-    def _step(self, ctx: RunContext[Any], model: Any, history: PartViews) -> Step:
+    def _step(self, ctx: RunContext[Any], model: Any, history: PartViews) -> AgentStep:
         conversations = self.conversations
         name = conversations.chosen_name() or ctx.conversation_id or uuid4().hex
-        return Step(conversations, name, self._profile(model), history.views, history.natives)
+        return AgentStep(conversations, name, self._profile(model), history.views, history.natives)
 
     def _profile(self, model: Model) -> Profile:
         """A `FallbackModel` sends each of its models the same request, which must fit them all."""
@@ -175,7 +179,7 @@ class ContextCapability(AbstractCapability[Any]):
         profiles = list(map(self._profile, model.models))
         return replace(profiles[0], window=min(profile.window for profile in profiles))
 
-    def _step_of(self, ctx: RunContext[Any]) -> Step:
+    def _step_of(self, ctx: RunContext[Any]) -> AgentStep:
         """Return the step that led to a tool call, or its like if an earlier run made it."""
         return self._run.step or self._step(ctx, ctx.model, PartViews(_before_reply(ctx.messages)))
 
@@ -197,7 +201,7 @@ async def _summarize(
     reply = await request.model.request(messages, settings, parameters)
     ctx.usage.incr(reply.usage)
     reason = "tool_use" if reply.tool_calls else reply.finish_reason
-    return Summary(reply.text or "", _usage(reply), reason)
+    return Summary(reply.text or "", _usage(request.model, reply), reason)
 
 
 def _settings(request: ModelRequestContext) -> Any:
@@ -214,9 +218,10 @@ def _schemas(parameters: ModelRequestParameters) -> list[Any]:
     return [[t.name, t.description, t.parameters_json_schema] for t in tools if not t.defer_loading]
 
 
-def _usage(response: ModelResponse) -> Usage | None:
+def _usage(model: Model, response: ModelResponse) -> Usage | None:
     used = response.usage
-    if not used.input_tokens:
+    # The framework's stand-in models make their counts up, and leave out tools and files.
+    if not used.input_tokens or model.system in ("function", "test"):
         return None
     cached = used.cache_read_tokens, used.cache_write_tokens
     return Usage(used.input_tokens, *cached, used.output_tokens)

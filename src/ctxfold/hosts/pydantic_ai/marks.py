@@ -19,7 +19,9 @@ from ctxfold.core.profile import Profile
 from ctxfold.hosts.shared.marks import no_room, with_top_level_mark
 
 _OWN_SETTING = re.compile(r"(anthropic|bedrock|openrouter)_cache(_messages|_instr.*|_tool.*)?")
+_OF_A_REPLY = ("text", "tool-call")
 _AHEAD_OF_MESSAGES = 2
+"""The marks on the tools and on the instructions."""
 
 
 class PydanticMarks:
@@ -60,11 +62,13 @@ class PydanticMarks:
         return {}
 
     def points(self, marks: Sequence[tuple[int, float]], sent: list[Json]) -> dict[int, CachePoint]:
-        """Return the `CachePoint` that is to follow each marked part, but for the last."""
+        """Return the `CachePoint` that is to follow each marked part before the last reply."""
+        replies = (i for i in reversed(range(len(sent))) if sent[i]["part_kind"] in _OF_A_REPLY)
+        last_reply = next(replies, 0)
         return {
             index: CachePoint(ttl="1h" if seconds > self._profile.cache_seconds else "5m")
             for index, seconds in marks
-            if index < len(sent) - 1 and self._can_follow(sent[index], sent[index + 1])
+            if index < last_reply and self._can_follow(sent[index], sent[index + 1])
         }
 
     def _can_follow(self, part: Json, following: Json) -> bool:

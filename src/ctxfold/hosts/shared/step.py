@@ -24,7 +24,7 @@ logger = logging.getLogger("ctxfold")
 
 
 @dataclass(eq=False)
-class Step:
+class AgentStep:
     """Wraps one `Request`. Leaving its `with` block settles a call that got no reply.
 
     The tools act on this step's own history, whatever else is going on in its session.
