@@ -206,3 +206,11 @@ def test_a_gateway_that_refuses_marks_gets_none_from_then_on(framework):
         framework(model.base_url, "gateway")
 
     assert [request.status for request in model.requests] == [400, 200, 200, 200, 200]
+
+
+def test_longer_marks_of_middleware_that_is_listed_after_ours_cost_one_refusal():
+    with ScriptedModel(Plan(*reading(5), answer("Done."))) as model:
+        langchain(model.base_url, "anthropic", after=[AnthropicPromptCachingMiddleware(ttl="1h")])
+
+    assert sum(request.status != 200 for request in model.requests) <= 1
+    assert model.requests[-1].cached_tokens > 0.9 * model.requests[-2].prompt_tokens
