@@ -2,6 +2,7 @@
 
     python run.py demo      any ctxfold command
     python run.py test      the linters and the tests; further arguments go to pytest
+    python run.py test --quick      the same without the tests that start real hosts
 
 The first use makes `.venv` here and installs what is needed into it.
 """
@@ -37,12 +38,18 @@ def install(extra):
 
 def main(command="--help", *arguments):
     if command != "test":
-        install("bench" if command == "bench" else "dsh")
-        run("python", "-m", "ctxfold", command, *arguments, folder=None)
+        install({"bench": "bench", "wrap": "proxy", "proxy": "proxy"}.get(command, "dsh"))
+        if os.name != "nt":  # so that Ctrl-C and other signals reach the command alone
+            os.execv(
+                TOOLS / "python", [TOOLS / "python", "-P", "-m", "ctxfold", command, *arguments]
+            )
+        run("python", "-P", "-m", "ctxfold", command, *arguments, folder=None)
         return
     install("dev")
     for check in CHECKS:
         run(*check)
+    if "--quick" in arguments:
+        arguments = ("-m", "not slow", *(word for word in arguments if word != "--quick"))
     run("python", "-m", "pytest", "-q", "-rs", "-n", "auto", "--maxprocesses=4", *arguments)
 
 

@@ -1,6 +1,7 @@
 """Keeps a long-running agent's context valid, inside the window and cheap, and loses nothing."""
 
 from ctxfold.context import Context, Request, SummaryRequest
+from ctxfold.core import settings
 from ctxfold.core.draft import Change
 from ctxfold.core.errors import ContextError
 from ctxfold.core.profile import Profile
@@ -19,4 +20,5 @@ __all__ = [
     "SummaryRequest",
     "Transition",
     "Usage",
+    "settings",
 ]

@@ -23,7 +23,7 @@ from ctxfold.core.draft import Change, Draft
 from ctxfold.core.errors import invalid
 from ctxfold.core.items import Call, Json
 from ctxfold.core.profile import CacheRules, Profile
-from ctxfold.core.settings import STRATEGIES, Strategy
+from ctxfold.core.settings import STRATEGIES, Config, Strategy
 from ctxfold.core.surface import Surface
 from ctxfold.core.tokens import estimate
 from ctxfold.engine import placeholders, recall, restoring, search
@@ -86,7 +86,7 @@ class Context:
         format: FormatName | Format = "openai",
         strategy: Strategy = "auto",
         summarize: Summarize | None = None,
-        config: Mapping[str, Any] | None = None,
+        config: Config | None = None,
         on_event: Callable[[Change], object] | None = None,
         before_transition: Callable[[Transition], Any] | None = None,
         after_transition: Callable[[Transition], Any] | None = None,

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import Field, fields, is_dataclass, replace
+from dataclasses import Field, asdict, fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from ctxfold.core.errors import ContextError, invalid
-from ctxfold.core.settings import Settings
+from ctxfold.core.settings import Config, Settings
 
 PROJECT_FILE = "ctxfold.toml"
 _LONGEST_LIST_TEXT = 20_000
@@ -22,9 +22,9 @@ _TOOL_NAME = re.compile(r"[\w-]{0,48}", re.ASCII)
 _hints = cache(get_type_hints)
 
 
-def read_settings(config: Mapping[str, Any] | Settings | None) -> Settings:
+def read_settings(config: Config | None) -> Settings:
     if isinstance(config, Settings):
-        return config
+        config = asdict(config)  # checked like a mapping, since a dataclass takes any value
     settings = Settings()
     for path, value in _entries({} if config is None else config, ()):
         settings = _with(settings, path, value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
@@ -93,7 +94,7 @@ class Fold:
 
 
 @dataclass(frozen=True, slots=True)
-class Transition:
+class TransitionRules:
     trigger_ratio: float = _number(0.9, 0.01, 1)
     kept_user_tokens: int = _number(20_000, 0, 10_000_000)
     summary_tokens: int = _number(4_096, 16, 1_000_000)
@@ -123,12 +124,14 @@ class Tools:
 
 
 @dataclass(frozen=True, slots=True)
-class Cache:
+class Caching:
     marks: bool = True
 
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    """The typed form of `config`."""
+
     enabled: bool = True
     shadow: bool = False
     debug: bool = False
@@ -140,7 +143,10 @@ class Settings:
     protected_file_patterns: tuple[str, ...] = ()
     subagents: Subagents = Subagents()
     fold: Fold = Fold()
-    transition: Transition = Transition()
+    transition: TransitionRules = TransitionRules()
     budget: Budget = Budget()
     tools: Tools = Tools()
-    cache: Cache = Cache()
+    cache: Caching = Caching()
+
+
+Config = Settings | Mapping[str, Any]

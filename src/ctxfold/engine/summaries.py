@@ -12,7 +12,7 @@ from ctxfold.core.errors import ContextError
 from ctxfold.core.items import Unit
 from ctxfold.core.quoting import fence, heading, quote, without_middle
 from ctxfold.core.refs import span_ref
-from ctxfold.core.settings import Transition
+from ctxfold.core.settings import TransitionRules
 from ctxfold.core.surface import Surface
 from ctxfold.core.tokens import MESSAGE_TOKENS, estimate, prefix_length
 from ctxfold.engine.effects import Steps, Summary, SummaryCall
@@ -39,7 +39,7 @@ class _TooLong(Exception):
 
 
 class Summariser:
-    def __init__(self, rules: Transition, conditions: Conditions) -> None:
+    def __init__(self, rules: TransitionRules, conditions: Conditions) -> None:
         self._rules, self._conditions = rules, conditions
         self._longest = min(rules.summary_tokens, max(conditions.room // 4, 16))
         self._instruction = SUMMARY_REQUEST.format(words=self._longest // 2)
