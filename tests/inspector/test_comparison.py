@@ -9,6 +9,7 @@ from support.generated_runs import Run
 from support.inspected import StoredRun
 from support.provider_rules import unmarked
 
+from ctxfold import Profile
 from ctxfold.formats import FORMATS
 from ctxfold.inspector.comparison import Comparison, text_of
 from ctxfold.inspector.recalls import RecallFinder, trace
@@ -124,6 +125,22 @@ def test_a_result_that_is_given_back_is_not_told_as_hidden(database):
         "m0005 was given back whole",
     ]
     assert (shortened.stretches[-1].state, whole.stretches[-1].state) == ("shortened", "unchanged")
+
+
+def test_a_message_that_was_moved_is_shown_where_it_was_sent(database):
+    task, *steps = reading_session(steps=3)
+    history = [task, CHAT.system("Be brief."), *steps]
+    model = Profile(window=100_000, system_messages="before_reply")
+    with open_context(store=database, session="build", model=model) as context:
+        context.save(history)
+        compress(context, startRef="m0003", endRef="m0005")
+        sent = context.prepare(history).messages
+
+    _, summary, system, *_ = compared(database)[0].stretches
+
+    assert sent[2] == history[1]
+    assert (summary.state, summary.seen[0].text) == ("replaced", sent[1]["content"])
+    assert [item.text for item in system.originals + system.seen] == ["Be brief."] * 2
 
 
 def test_a_summary_is_billed_to_its_request_and_a_refused_request_is_free(database):

@@ -32,7 +32,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 
 @click.group("sessions")
 def command() -> None:
-    """List, read, export and delete the sessions in a store.
+    """List, read, export, delete and prune the sessions in a store.
 
     STORE is a SQLite file or a postgresql:// URL. SESSION may be left out if there is only one.
     """

@@ -8,53 +8,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from difflib import SequenceMatcher
-from typing import Literal
+from heapq import merge
 
 from ctxfold.context.rendering import Renderer
 from ctxfold.core.edits import Append, Edit, Mask, Replace, Restore
 from ctxfold.core.items import Item, Json, Unit
 from ctxfold.core.quoting import speaker, whole_text
 from ctxfold.core.refs import span_ref
+from ctxfold.inspector.stretches import ExplainedEdit, Key, State, Stretch, in_sent_order
 from ctxfold.inspector.timeline import PastRequest, Timeline
 from ctxfold.pages import reason
-
-State = Literal["unchanged", "shortened", "replaced", "added", "left out", "repaired"]
-
-
-@dataclass(frozen=True, slots=True)
-class ExplainedEdit:
-    request: int
-    """The first that it applied to."""
-    what: str
-    why: str
-    first: int
-    """The number of the first message that it touched or followed."""
-    last: int
-    hides: bool
-
-
-@dataclass(slots=True)
-class Stretch:
-    """A part of the request, and the part of the history that it stands for."""
-
-    state: State
-    title: str
-    speaker: str
-    originals: list[Item]
-    seen: list[Item] = field(default_factory=list)
-    edits: list[ExplainedEdit] = field(default_factory=list)
-    repair: str = ""
-
-    @property
-    def tokens(self) -> tuple[int, int]:
-        """In the history, and in the request."""
-        return sum(i.tokens for i in self.originals), sum(i.tokens for i in self.seen)
-
-    def reasons(self) -> list[str]:
-        said = [f"Since request {e.request:,}, because {e.why}." for e in self.edits]
-        return said + [f"Repaired: {self.repair}."] * bool(self.repair)
 
 
 class Comparison:
@@ -169,25 +132,17 @@ class Comparison:
             read = self.branch.format.read
             sent += read(message) if position is None else by_origin[position - skip]
 
-        def keys(items: Iterable[Item]) -> list[int | str]:
+        def keys(items: Iterable[Item]) -> list[Key]:
             return [i.number if i.origin in untouched else text_of(i) for i in items]
 
         planned = list(self._planned())
-        sending = [(index, item) for index, (_, item) in enumerate(planned) if item]
-        groups = [[stretch] for stretch, _ in planned] + [[]]
-        matcher = SequenceMatcher(None, keys(item for _, item in sending), keys(sent))
-        for tag, start, end, sent_start, sent_end in matcher.get_opcodes():
-            places, items = [index for index, _ in sending[start:end]], sent[sent_start:sent_end]
-            if len(places) == len(items):
-                for place, item in zip(places, items, strict=True):
-                    stretch = planned[place][0]
-                    stretch.seen = [item]
-                    if tag != "equal" or (stretch.repair and stretch.state == "unchanged"):
-                        groups[place] = [_repaired([stretch], [item])]
-                continue
-            repaired = _repaired([groups[place].pop() for place in places], items)
-            groups[sending[start][0] if start < len(sending) else -1].insert(0, repaired)
-        return [stretch for group in groups for stretch in group]
+        to_send = [stretch for stretch, item in planned if item]
+        planned_keys = keys(item for _, item in planned if item)
+        shown = in_sent_order(to_send, planned_keys, sent, keys(sent))
+        left_out = [stretch for stretch, item in planned if not item]
+        return list(
+            merge(left_out, shown, key=lambda s: s.originals[0].number if s.originals else 0)
+        )
 
 
 def text_of(item: Item) -> str:
@@ -200,23 +155,3 @@ def text_of(item: Item) -> str:
 
 def _is_dropped(unit: Unit) -> bool:
     return bool(unit.note and unit.note.topic == "dropped")
-
-
-def _repaired(planned: list[Stretch], seen: list[Item]) -> Stretch:
-    """Return one stretch for parts that went out otherwise than the edits alone would give."""
-    originals = [item for stretch in planned for item in stretch.originals]
-    if any(item.recalls for item in originals) or (not planned and seen[0].media):
-        why = "the recalled images or files were attached"
-    elif len(planned) == 1 and planned[0].state == "unchanged" and originals[0].signed:
-        why = "its reasoning was left out, because the provider would have rejected it"
-    else:
-        why = "the provider would not have accepted the request otherwise"
-    return Stretch(
-        "repaired",
-        ", ".join(stretch.title for stretch in planned),
-        planned[0].speaker if planned else speaker(seen[0]),
-        originals,
-        seen,
-        [edit for stretch in planned for edit in stretch.edits],
-        "; ".join(filter(None, (stretch.repair for stretch in planned))) or why,
-    )

@@ -63,7 +63,9 @@ class Ranking:
             messages = (event.message for event in rest if isinstance(event, events.MessageStored))
             items = (item for message in messages for item in format_of(setup).read(message))
             prompts = (item.text for item in items if item.role == "user" and item.text)
-            standing.title = one_line(next(prompts, ""), _TITLE_CHARACTERS)
+            # Claude Code puts its own reminders ahead of what the user typed.
+            typed = next(prompts, "").rpartition("</system-reminder>")[2]
+            standing.title = one_line(typed, _TITLE_CHARACTERS)
 
     def _read(self, name: str, head: Head) -> Standing:
         try:

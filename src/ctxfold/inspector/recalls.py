@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from ctxfold.core.errors import Refused
 from ctxfold.core.items import Call
 from ctxfold.engine.recall import originals
-from ctxfold.inspector.comparison import Comparison, ExplainedEdit, text_of
+from ctxfold.inspector.comparison import Comparison, text_of
 from ctxfold.inspector.sessions import engine_of, format_of, setup_of
+from ctxfold.inspector.stretches import ExplainedEdit
 from ctxfold.inspector.timeline import Timeline
 
 
