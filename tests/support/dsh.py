@@ -3,16 +3,21 @@
 import json
 import random
 import re
+import shutil
 import subprocess
+import sys
 from collections import deque
 from contextlib import contextmanager
 from http.cookiejar import CookieJar
-from os import environ
+from os import environ, pathsep
 from pathlib import Path
 from time import monotonic, sleep
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 from urllib.request import Request as HttpRequest
 from uuid import uuid4
+
+import pytest
+import zstandard
 
 from ctxfold.hosts.dsh import launch
 from ctxfold.hosts.dsh.logs import find_logs, read_log
@@ -21,8 +26,22 @@ from ctxfold.hosts.dsh.setup import read_setup
 from ctxfold.scripted import Reply, ScriptedModel, ToolCall
 
 PROBE = Path(__file__).parent.parent / "hosts" / "dsh" / "probe.mjs"
+NPM_PROGRAMS = PROBE.parent / "npm" / "node_modules" / ".bin"
+PAGE_FIX = {"insert": [{"id": "picker", "name": str(PROBE.with_name("directory_picker.mjs"))}]}
 NO_SKILLS = {"id": "tool-skill", "disabled": True}
 """On Windows the host ships a skill, whose listing would shift every ref by one."""
+EARLY_NATIVE = {
+    "id": "compaction-basic",
+    "config": {
+        "thresholdRatio": 0.4,
+        "headroomTokens": 1000,
+        "retainTokens": 500,
+        "maxTokens": 1000,
+    },
+}
+"""By default the host leaves 65,536 tokens free, so it never acts early in a small window."""
+OLD_SWITCH = '- &ctxfold {"id": "compaction-basic", "disabled": true}\n'
+"""What version 0.1.0 added to the patch file for `summary` and `reset`."""
 WORDS = "alpha brook cedar delta ember fjord grove haven inlet jetty knoll ledge".split()
 
 
@@ -49,11 +68,20 @@ def compress_offered(summary="SUMMARY of the early work", topic="early work"):
     return [call("dcp_context"), compress]
 
 
+def rewrite_log(path, rows):
+    path.parent.mkdir(exist_ok=True)
+    lines = (json.dumps(row).encode() + b"\n" for row in rows)
+    if path.suffix == ".zstd":
+        lines = map(zstandard.ZstdCompressor(write_checksum=True).compress, lines)
+    path.write_bytes(b"".join(lines))
+
+
+def is_native_summary_request(request):
+    return "compaction engine" in request.last_text
+
+
 def is_summary_request(request):
-    """Ours, or that of the host's own compaction."""
-    return (
-        "replaced by your summary" in request.last_text or "compaction engine" in request.last_text
-    )
+    return "replaced by your summary" in request.last_text or is_native_summary_request(request)
 
 
 class Dsh:
@@ -69,6 +97,36 @@ class Dsh:
         self.model = ScriptedModel(self._answer)
         self.stderr = ""
         self.profile = "sdk"
+        self.programs = [Path(sys.executable).parent]
+        """The folders on PATH for `run` and `web`. No program of this machine's is among them."""
+
+    @property
+    def environment(self):
+        kept = {name: environ[name] for name in ("SYSTEMROOT", "PYTHONPATH") if name in environ}
+        own = {"HOME": str(self.home.parent), "PATH": pathsep.join(map(str, self.programs))}
+        return kept | own | launch.isolated_environment(self.home, self.model.base_url)
+
+    def run(self, *command, **variables):
+        output = {"capture_output": True, "encoding": "utf-8", "errors": "replace", "input": ""}
+        environment = self.environment | variables
+        return subprocess.run(command, env=environment, cwd=self.workspace, timeout=600, **output)
+
+    def ctxfold(self, *arguments, **variables):
+        return self.run(sys.executable, "-m", "ctxfold", *arguments, **variables)
+
+    def use_npm_programs(self):
+        if not (NPM_PROGRAMS / "dsh").exists():
+            pytest.skip(f"install the programs that {NPM_PROGRAMS.parents[1]}/package.json names")
+        # pnpm's launchers are shell scripts that need these.
+        tools = self.home.parent / "bin"
+        tools.mkdir()
+        for name in ("sh", "sed", "dirname", "uname"):
+            (tools / name).symlink_to(shutil.which(name))
+        self.programs += [NPM_PROGRAMS, tools]
+
+    def notices(self, level, session="s"):
+        records = (e["data"] for e in self.events(session) if e["type"] == "plugin:ctxfold/notice")
+        return [record["text"] for record in records if record["level"] == level]
 
     def _answer(self, request):
         if is_summary_request(request):
@@ -112,7 +170,7 @@ class Dsh:
             self.home, self.workspace, url, plugin=plugin, patches=patches, **options
         ) as host:
             try:
-                yield Session(self, host)
+                yield DshSession(self, host)
             finally:
                 self.stderr = "\n".join(host.client._stderr_lines)
 
@@ -120,7 +178,7 @@ class Dsh:
     def web(self, plugin={}, *, window=None, patches=()):  # noqa: B006
         patch = launch.write_patches(self.home, plugin, window, [self.probe_patch(), *patches])
         command = [
-            *launch.dsh_command(),
+            *launch.bundled_dsh(),
             "--profile",
             "web",
             "--patch",
@@ -129,9 +187,8 @@ class Dsh:
             "--port",
             "0",
         ]
-        environment = environ | launch.isolated_environment(self.home, self.model.base_url)
         with subprocess.Popen(
-            command, env=environment, cwd=self.workspace, stdout=subprocess.PIPE, text=True
+            command, env=self.environment, cwd=self.workspace, stdout=subprocess.PIPE, text=True
         ) as server:
             try:
                 url = next(
@@ -153,7 +210,7 @@ class Dsh:
         return mirror
 
     def verify(self):
-        """The meter never drifted, no request was malformed, and every log works without us."""
+        """The meter never drifted, no request was malformed, and our logs reload without us."""
         for figures in self.probed():
             if "measured" in figures:
                 assert figures["measured"] == figures["projected"] == figures["recomputed"]
@@ -161,7 +218,12 @@ class Dsh:
         assert all("context length" in message or "scripted" in message for message in refused)
         self.queue.clear()
         self.model.window = None
-        roots = [p.parent.name for p in find_logs(self.home) if "origin" not in next(read_log(p))]
+        logs = {path.parent.name: list(read_log(path)) for path in find_logs(self.home)}
+        roots = [
+            name
+            for name, rows in logs.items()
+            if "origin" not in rows[0] and re.search(r'"(plugin:)?ctxfold[:/]', json.dumps(rows))
+        ]
         if roots:
             with self.host(None, probe={"meter": False}) as session:
                 for name in roots:
@@ -170,16 +232,19 @@ class Dsh:
                     )
 
 
-class Session:
-    def __init__(self, dsh, host):
-        self.dsh, self.host = dsh, host
+class DshSession:
+    def __init__(self, dsh, host, name="s"):
+        self.dsh, self.host, self.name = dsh, host, name
+
+    def named(self, name):
+        return DshSession(self.dsh, self.host, name)
 
     def run(self, prompt, *replies):
         self.dsh.queue.extend(replies)
-        return self.host.run(prompt, session_id="s")
+        return self.host.run(prompt, session_id=self.name)
 
     def resume(self):
-        self.host.resume_session("s")
+        self.host.resume_session(self.name)
         return self
 
     def command(self, line):

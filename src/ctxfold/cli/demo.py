@@ -11,10 +11,11 @@ import click
 
 from ctxfold import providers
 from ctxfold.core.items import Json
-from ctxfold.demo.run import Run, Step, run_job
-from ctxfold.hosts.dsh.launch import dsh_command
+from ctxfold.demo.run import DemoRun, DemoStep, run_job
+from ctxfold.hosts.dsh.launch import bundled_dsh, users_dsh
 
-_LOGS, _COMPRESS_AFTER, _BAR, _EVERY = 200, 40, 30, 8
+_BAR_WIDTH = 30
+_SHOW_EVERY = 8  # of the steps in which nothing special happens
 _PRICED_AS = "deepseek-flash"
 _CAVEAT = (
     "The host, its tools and the files are real. The model is scripted, so this shows how ctxfold "
@@ -24,16 +25,19 @@ _CAVEAT = (
 
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
-def command(as_json: bool) -> None:
+@click.option("--logs", type=click.IntRange(40, 400), default=200, help="How many to audit.")
+def command(as_json: bool, logs: int) -> None:
     """Watch ctxfold manage a long job in the real dsh. Needs no key and no network."""
-    dsh_command()
-    click.echo(f"Auditing {_LOGS} logs in a temporary dsh, with ctxfold and without…", err=True)
+    dsh = bundled_dsh() or users_dsh()
+    click.echo(f"Auditing {logs} logs in a temporary dsh, with ctxfold and without…", err=True)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         configs: dict[str, Json | None] = {"with": {}, "without": None}
         runs = {
-            label: run_job(Path(name, label), plugin, logs=_LOGS, compress_after=_COMPRESS_AFTER)
+            label: run_job(dsh, Path(name, label), plugin, logs=logs, compress_after=logs // 5)
             for label, plugin in configs.items()
         }
+    if warnings := runs["with"].warnings:
+        raise click.ClickException(" ".join(warnings))
     totals = {label: run.totals(providers.resolve(_PRICED_AS)) for label, run in runs.items()}
     same = runs["with"].report == runs["without"].report
     if as_json:
@@ -52,18 +56,18 @@ def command(as_json: bool) -> None:
     )
 
 
-def _show_steps(run: Run, scale: int) -> None:
-    click.echo(f"step  {'context size, in tokens':{_BAR + 8}} what the model did")
-    before = Step("", 0, 0)
+def _show_steps(run: DemoRun, scale: int) -> None:
+    click.echo(f"step  {'context size, in tokens':{_BAR_WIDTH + 8}} what the model did")
+    before = DemoStep("", 0, 0)
     for number, step in enumerate(run.steps, 1):
-        bar = "#" * max(round(_BAR * step.tokens / scale), 1)
+        bar = "#" * max(round(_BAR_WIDTH * step.tokens / scale), 1)
         remark = _remark(before, step)
-        if remark or number % _EVERY == 1 or not step.action.startswith("read"):
-            click.echo(f"{number:4}  {bar:{_BAR}} {step.tokens:7,} {step.action}{remark}")
+        if remark or number % _SHOW_EVERY == 1 or not step.action.startswith("read"):
+            click.echo(f"{number:4}  {bar:{_BAR_WIDTH}} {step.tokens:7,} {step.action}{remark}")
         before = step
 
 
-def _remark(before: Step, step: Step) -> str:
+def _remark(before: DemoStep, step: DemoStep) -> str:
     if step.tokens < before.tokens:
         how = "its summary replaced" if before.action.startswith("compress") else "ctxfold folded"
         return click.style(f"  <- {how} {before.tokens - step.tokens:,} tokens", bold=True)

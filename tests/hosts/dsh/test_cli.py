@@ -1,17 +1,16 @@
 """`ctxfold dsh install | uninstall | doctor | run`, and the demo."""
 
 import json
-import subprocess
 import sys
-from os import environ
 
 import pytest
 import yaml
 from click.testing import CliRunner
-from support.dsh import call, compress_offered, noise
+from support.dsh import OLD_SWITCH, call, compress_offered, noise
 
 from ctxfold.cli import main
-from ctxfold.hosts.dsh.launch import dsh_command, isolated_environment
+from ctxfold.hosts.dsh.installation import install
+from ctxfold.hosts.dsh.launch import bundled_dsh, write_patches
 
 FILES = {
     "generated": "# Your patch layer\n# for this profile\n[]\n",
@@ -52,20 +51,19 @@ def our_config(patch):
     return next(entry["config"] for entry in inserted if entry["id"] == "ctxfold")
 
 
-@pytest.mark.parametrize("strategy", ["auto", "reset"])
 @pytest.mark.parametrize("name", FILES)
-def test_twice_is_once_and_uninstall_restores_every_byte(patch, name, strategy):
+def test_twice_is_once_and_uninstall_restores_every_byte(patch, name):
     patch.write_bytes(FILES[name].encode())
     before = entries(patch)
 
-    assert ctxfold("dsh", "install", "--strategy", strategy).exit_code == 0
+    assert ctxfold("dsh", "install", "--strategy", "reset").exit_code == 0
     once = patch.read_bytes()
     assert "Already installed" in ctxfold("dsh", "install").output
 
     assert patch.read_bytes() == once
     assert entries(patch)[: len(before)] == before
-    assert len(entries(patch)) == len(before) + 1 + (strategy == "reset")
-    assert our_config(patch) == {"python": sys.executable, "strategy": strategy}
+    assert len(entries(patch)) == len(before) + 1
+    assert our_config(patch) == {"python": sys.executable, "strategy": "reset"}
     assert ctxfold("dsh", "uninstall").exit_code == 0
     assert patch.read_bytes() == FILES[name].encode()
 
@@ -109,46 +107,90 @@ def test_a_broken_file_is_named_and_left_alone(patch, content):
     assert str(patch) in result.output
 
 
-def test_doctor_names_each_fault_and_its_remedy(patch):
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("      config:", "      disabled: true\n      config:", "`disabled: true`"),
+        ("        python:", "        enabled: false\n        python:", "`enabled: false`"),
+        ('"auto"\n', '"auto"\n- {id: ctxfold, disabled: true}\n', "`disabled: true`"),
+    ],
+)
+def test_installing_over_a_disabled_entry_says_so(patch, old, new, cause):
     ctxfold("dsh", "install")
-    broken = patch.read_text().replace("shim.mjs", "gone.mjs").replace("strategy:", "strategi:")
-    patch.write_text(broken)
+    patch.write_text(patch.read_text().replace(old, new))
 
-    result = ctxfold("dsh", "doctor", "--json")
+    assert f"disabled by {cause} in {patch}" in ctxfold("dsh", "install").output
+
+
+@pytest.mark.parametrize("command", ["install", "uninstall"])
+def test_the_old_switch_is_removed_and_the_users_own_is_not(patch, command):
+    ctxfold("dsh", "install", "--strategy", "summary")
+    own = "- {id: compaction-basic, disabled: true}  # mine\n"
+    patch.write_text(patch.read_text() + OLD_SWITCH + own)
+
+    ctxfold("dsh", command)
+
+    assert patch.read_text().count("compaction-basic") == patch.read_text().count(own) == 1
+
+
+@pytest.mark.slow
+def test_doctor_names_each_fault_and_its_remedy(dsh):
+    patch = dsh.home / "cordis.patch.yml"
+    install(patch, None)
+    broken = patch.read_text().replace("shim.mjs", "gone.mjs").replace("strategy:", "strategi:")
+    patch.write_text(broken + OLD_SWITCH + "- {id: ctxfold, disabled: true}\n")
+
+    result = dsh.ctxfold("dsh", "doctor", "--json")
 
     checks = {check["name"]: check for check in json.loads(result.stdout)["checks"]}
-    assert result.exit_code == 1
-    assert [name for name, check in checks.items() if not check["ok"]] == ["shim", "settings"]
-    assert checks["shim"]["remedy"] == "Run: ctxfold dsh install"
+    failed = [name for name, check in checks.items() if not check["ok"]]
+    assert (result.returncode, failed) == (1, ["enabled", "shim", "settings", "backstop"])
+    assert checks["shim"]["remedy"] == checks["backstop"]["remedy"] == "Run: ctxfold dsh install"
     assert checks["trial"]["ok"]
 
 
+@pytest.mark.slow
+def test_a_dsh_that_is_too_old_fails_the_doctor_and_gets_no_tools(dsh):
+    dsh.use_npm_programs()
+    dsh.programs.reverse()
+    install(dsh.home / "cordis.patch.yml", None)
+
+    doctor = dsh.ctxfold("dsh", "doctor")
+    patch = str(write_patches(dsh.home, None))
+    finished = dsh.run("dsh", "--profile", "headless", "--patch", patch, "Hello.")
+
+    assert doctor.returncode == 1
+    assert "FAIL host: dsh 0.1.0-rc.8" in doctor.stdout
+    assert "not supported: its logs have format 0" in doctor.stdout
+    assert finished.stdout.strip() == "done", finished.stderr
+    assert "not supported" in finished.stderr
+    assert "read" in dsh.last.tool_names
+    assert "recall" not in dsh.last.tool_names
+    assert "ctxfold" not in dsh.last.text
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("installed", [False, True])
 def test_run_does_a_task_in_the_headless_profile(dsh, installed):
-    environment = environ | isolated_environment(dsh.home, dsh.model.base_url)
-
-    def run(*command):
-        output = {"capture_output": True, "encoding": "utf-8", "errors": "replace"}
-        return subprocess.run(command, env=environment, cwd=dsh.workspace, check=True, **output)
-
     dsh.home.mkdir()
     (dsh.home / "cordis.patch.yml").write_text("- {id: session-title-llm, disabled: true}\n")
     if installed:
-        run(sys.executable, "-m", "ctxfold", "dsh", "install")
-        assert "shim.mjs" in run(*dsh_command(), "--profile", "headless", "--dump-config").stdout
+        dsh.ctxfold("dsh", "install")
+        assert "shim.mjs" in dsh.run(*bundled_dsh(), "headless", "--dump-config").stdout
     for number in range(8):
         (dsh.workspace / f"{number}.txt").write_text(noise(number))
     dsh.queue.extend([*(call("read", file_path=f"{n}.txt") for n in range(8)), *compress_offered()])
 
-    finished = run(sys.executable, "-m", "ctxfold", "dsh", "run", "--", "--read $HOME 文件")
+    finished = dsh.ctxfold("dsh", "run", "--", "--read $HOME 文件")
 
     assert finished.stdout.strip() == "done"
     assert "--read $HOME 文件" in dsh.last.text
     assert "summary b1" in dsh.last.text
 
 
+@pytest.mark.slow
 def test_the_demo_compresses_recalls_and_says_that_its_model_is_scripted():
-    output = ctxfold("demo").output
+    output = ctxfold("demo", "--logs", "40").output
 
     for words in ("its summary replaced", "comes back exactly", "the same report", "is scripted"):
         assert words in output

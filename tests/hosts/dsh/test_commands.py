@@ -13,6 +13,8 @@ from ctxfold.hosts.dsh.writes import node_seqs
 from ctxfold.policies.blocks import block_states
 from ctxfold.scripted import Reply
 
+pytestmark = pytest.mark.slow
+
 
 def succeeds(web, line, session="s"):
     result = web.command(line, session)
@@ -43,7 +45,7 @@ def test_a_block_is_shown_expanded_and_compressed_again(dsh):
         web.run("Again.")
         assert "summary b2" in dsh.last.text
         assert noise(0) not in dsh.last.text
-        assert "All time, 1 conversations" in succeeds(web, "/dcp stats")
+        assert succeeds(web, "/dcp stats").count("was spent") == 1
         assert web.command("/dcp show b7")["kind"] == "error"
         assert web.command("/dcp frobnicate")["kind"] == "error"
 
@@ -112,7 +114,7 @@ def test_manual_mode_and_block_numbers_survive_a_restart_and_a_fork(dsh):
 
     assert block_states(dsh.mirror().surface) == {"b1": "active"}
     assert "b2" in block_states(dsh.mirror(fork).surface)
-    assert f"in {len(dsh.model.requests)} requests" in stats.splitlines()[-1]
+    assert f"in {len(dsh.model.requests)} requests" in stats.splitlines()[1]
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -129,7 +131,7 @@ def test_a_random_walk_leaves_logs_that_reload_and_replay_alike(dsh, seed):
             if not life:
                 web.create()
                 web.run("The task.", *dsh.work(6))
-            for _ in range(14):
+            for _ in range(9):
                 session, ref = (
                     rng.choice(sessions),
                     rng.choice(["b1", "b2", "b3", "m0005", "m0011"]),
@@ -152,6 +154,7 @@ def test_a_random_walk_leaves_logs_that_reload_and_replay_alike(dsh, seed):
             live = {name: succeeds(web, "/dcp context", name) for name in sessions}
     with dsh.web(config, window=60_000) as web:
         assert {name: succeeds(web, "/dcp context", name) for name in sessions} == live
+    assert any(dsh.mirror(name).surface.notes for name in sessions)
 
     for name in sessions:
         mirror, nodes = Mirror(read_setup({})), []

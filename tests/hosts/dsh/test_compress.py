@@ -8,6 +8,8 @@ from support.dsh import call, compress_offered, noise, offered_range
 from ctxfold.policies.blocks import block_states
 from ctxfold.scripted import Reply, ToolCall
 
+pytestmark = pytest.mark.slow
+
 BRACKET = ["compaction/start", "compaction/summary", "user/message", "compaction/end"]
 
 
@@ -120,7 +122,24 @@ def test_a_name_clash_stops_the_plugin_with_a_clear_message(dsh):
         assert session.run("Hello.").final_response == "done"
 
     assert 'another plugin has a tool named "compress"' in dsh.stderr
+    assert "tools.prefix" in dsh.notices("warning")[0]
     assert "recall" not in dsh.last.tool_names
+
+
+def test_renamed_tools_avoid_a_clash_and_our_text_follows(dsh):
+    def compress(request):
+        content = [{**offered_range(request.last_text), "summary": "SUMMARY"}]
+        return call("ctx_compress", topic="t", content=content)
+
+    config = {"tools": {"prefix": "ctx_", "recall": "bring_back"}}
+    steps = [*dsh.work(8), call("ctx_dcp_context"), compress]
+    steps += [dsh.emit(noise(9)), dsh.emit(noise(9)), call("bring_back", ref="m0004")]
+    with dsh.host(config, probe={"tools": ["emit", "compress", "recall"]}) as session:
+        session.run("Go.", *steps)
+
+    assert {"ctx_compress", "ctx_search_history", "bring_back"} < set(dsh.last.tool_names)
+    assert dsh.last.results[-1].text == noise(0)
+    assert "bring_back" in dsh.last.results[-2].text
 
 
 def test_a_failed_dry_run_costs_the_feature_and_not_the_conversation(dsh):
@@ -130,4 +149,5 @@ def test_a_failed_dry_run_costs_the_feature_and_not_the_conversation(dsh):
     assert result.final_response == "done"
     assert "nothing was changed" in dsh.last.results[-1].text
     assert "a changed host" in dsh.stderr
-    assert not any(e["type"].startswith(("compaction/", "plugin:")) for e in dsh.events())
+    written = {e["type"] for e in dsh.events() if e["type"].startswith(("compaction/", "plugin:"))}
+    assert written == {"plugin:ctxfold/notice"}

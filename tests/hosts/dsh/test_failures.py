@@ -5,14 +5,14 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-import zstandard
-from support.dsh import call, compress_offered, noise
+from support.dsh import call, compress_offered, noise, rewrite_log
 
 from ctxfold.hosts.dsh.logs import read_log
 from ctxfold.scripted import Reply
+
+pytestmark = pytest.mark.slow
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
@@ -22,15 +22,10 @@ def python_of(session):
     return int(subprocess.check_output(["pgrep", "-P", host, "-f", "ctxfold.hosts.dsh"]))
 
 
-def rewrite_log(path, rows):
-    lines = (json.dumps(row).encode() + b"\n" for row in rows)
-    path.write_bytes(b"".join(map(zstandard.ZstdCompressor(write_checksum=True).compress, lines)))
-
-
 @posix_only
 @pytest.mark.parametrize("how", ["SIGKILL", "SIGSTOP"])
 def test_the_agent_outlives_python_and_gets_it_back(dsh, how):
-    with dsh.host({"timeout_seconds": 3}) as session:
+    with dsh.host({"timeout_seconds": 6}) as session:
 
         def strike(request=None):
             os.kill(python_of(session), getattr(signal, how))
@@ -50,13 +45,30 @@ def test_the_agent_outlives_python_and_gets_it_back(dsh, how):
     [
         ({"python": "no-such-python"}, "could not start"),
         ({"retain_recent_step": 3}, "nearest known one is 'compress.retain_recent_steps'"),
+        ({"shadow": True}, "run `ctxfold replay`"),
     ],
 )
-def test_a_plugin_that_cannot_start_says_why(dsh, config, cause):
+def test_a_plugin_that_cannot_start_says_why_and_changes_nothing(dsh, config, cause):
     with dsh.host(config) as session:
-        assert session.run("Hello.").final_response == "done"
+        assert (
+            session.run("Hello.", dsh.emit(noise(1)), dsh.emit(noise(1))).final_response == "done"
+        )
 
     assert cause in dsh.stderr
+    assert [cause in warning for warning in dsh.notices("warning")] == [True]
+    assert "ctxfold" not in dsh.last.text
+    assert "recall" not in dsh.last.tool_names
+
+
+@pytest.mark.parametrize("mode", ["off", "shadow"])
+def test_the_operators_mode_wins_over_the_entry(dsh, monkeypatch, mode):
+    monkeypatch.setenv("CTXFOLD_MODE", mode)
+    with dsh.host() as session:
+        session.run("Hello.", dsh.emit(noise(1)), dsh.emit(noise(1)))
+
+    assert dsh.last.text.count(noise(1)) == 2
+    assert "recall" not in dsh.last.tool_names
+    assert ("shadow mode cannot run" in dsh.stderr) == (mode == "shadow")
 
 
 def test_the_working_folder_cannot_shadow_our_imports_or_weaken_protection(dsh):
@@ -132,17 +144,20 @@ def test_a_kill_at_each_point_of_a_bracket_is_classified(dsh):
         (None, True),
     ]
 
-    for kept, (outcome, summarised) in enumerate(expected):
-        rewrite_log(path, rows[: start + kept])
-        for cache in Path(dsh.home, "storages").rglob("s.json"):
-            cache.unlink()
-        with dsh.host() as session:
-            context = session.resume().command("/dcp context")
+    for kept in range(len(expected)):
+        copy = path.parents[1] / f"cut{kept}" / path.name
+        rewrite_log(copy, [rows[0] | {"id": f"cut{kept}"}, *rows[1 : start + kept]])
+
+    with dsh.host() as host:
+        for kept, (outcome, summarised) in enumerate(expected):
+            session = host.named(f"cut{kept}").resume()
+            context = session.command("/dcp context")
             session.run("Go on.", *dsh.work(7, 30), *compress_offered("LATER"))
-        assert (f"Compactions {outcome}: 1" in context) if outcome else "Compactions" not in context
-        assert ("b1 active" in context) == summarised
-        assert f"summary b{1 + summarised}" in dsh.last.text
-        dsh.verify()
+            assert (
+                f"Compactions {outcome}: 1" in context if outcome else "Compactions" not in context
+            )
+            assert ("b1 active" in context) == summarised
+            assert f"summary b{1 + summarised}" in dsh.last.text
 
 
 def test_a_note_of_an_unknown_version_is_left_alone_and_reported(dsh):

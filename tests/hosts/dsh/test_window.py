@@ -1,22 +1,15 @@
 """Working past the window, and living beside the host's own compaction."""
 
 import pytest
-from support.dsh import call, compress_offered, is_summary_request, noise
+from support.dsh import EARLY_NATIVE, call, compress_offered, is_summary_request, noise, wait_until
 
 from ctxfold.engine.recall import recall
 from ctxfold.policies.blocks import block_states
 from ctxfold.scripted import HttpError, Reply
 
+pytestmark = pytest.mark.slow
+
 TASK = "Port the parser, and never touch vendor/."
-EARLY_NATIVE = {
-    "id": "compaction-basic",
-    "config": {
-        "thresholdRatio": 0.4,
-        "headroomTokens": 1000,
-        "retainTokens": 500,
-        "maxTokens": 1000,
-    },
-}
 
 
 def refused(dsh):
@@ -70,6 +63,20 @@ def test_retries_after_an_overflow_are_bounded(dsh):
     sizes = [request.prompt_tokens for request in refused(dsh)]
     assert len(sizes) <= 7
     assert sizes == sorted(set(sizes), reverse=True)
+
+
+def test_a_refusal_that_the_prompt_cannot_explain_leaves_no_ceiling(dsh):
+    refusal = HttpError(
+        400,
+        "This model's maximum context length is 128000 tokens. However, you requested 128600 "
+        "tokens (600 in the messages, 128000 in the completion).",
+    )
+    with dsh.host(patches=[{"id": "compaction-basic", "disabled": True}]) as session:
+        assert session.run(TASK, *dsh.work(8), refusal).finish_reason == "error"
+        assert session.run("Go on.", *dsh.work(2, 8)).final_response == "done"
+
+    assert all(noise(step) in dsh.last.text for step in range(10))
+    assert [model.ceiling for model in dsh.mirror().traffic.accounts.models.values()] == [None]
 
 
 def test_a_summary_is_asked_on_the_cached_prefix_when_prose_fills_the_window(dsh):
@@ -152,3 +159,20 @@ def test_native_compaction_absorbs_our_notes_and_the_task_is_said_again(dsh, nat
     assert dsh.last.text.count(TASK) == 1
     assert dsh.last.results[-1].text == noise(0, 100)
     assert block_states(dsh.mirror().surface) == {"b1": "expanded", "b2": "absorbed"}
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_a_native_checkpoint_is_summarised_again_only_if_that_is_allowed(dsh, allowed):
+    dsh.summarise = lambda request: Reply(text="NATIVE CHECKPOINT " + noise(99, 300))
+    config = {"strategy": "dcp", "retain_recent_steps": 1, "summarize_native_checkpoints": allowed}
+    with dsh.host(config, probe={"commandAfterTurn": "/compact"}) as session:
+        session.run(TASK, *dsh.work(3))
+        wait_until(lambda: any("kind" in entry for entry in dsh.probed()))
+        content = [{"startRef": "m0001", "endRef": "m0009", "summary": "AGAIN"}]
+        compress = call("compress", topic="t", content=content)
+        session.run("Go on.", *dsh.work(2, 10), compress, call("recall", ref="m0004"))
+
+    assert "NATIVE CHECKPOINT" in dsh.model.requests[-3].text
+    assert ("NATIVE CHECKPOINT" in dsh.last.text) != allowed
+    assert ("the host's own summary and must stay" in dsh.last.text) != allowed
+    assert dsh.last.results[-1].text == noise(0)

@@ -20,7 +20,7 @@ def with_child_report(driver: Driver, page: str, conditions: Conditions) -> str:
         try:
             header, *events = read_log(path)
         except (OSError, ValueError, zstandard.ZstdError) as error:
-            driver.tell(f"the log of the subagent {child} cannot be read: {error}")
+            driver.warn(f"the log of the subagent {child} cannot be read: {error}")
             continue
         if header.get("parentSession") != driver.header["id"]:
             continue

@@ -41,8 +41,8 @@ class CommandRunner:
             outcome = yield from self._from_user(params["line"].strip(), params["commandId"])
         except (Refused, NotWritten) as reason:
             return _error(reason)
-        if params.get("lastNotice") and params["line"].split()[:1] == ["context"]:
-            outcome["text"] += f"\nctxfold's last notice: {params['lastNotice']}"
+        if params.get("lastWarning") and params["line"].split()[:1] == ["context"]:
+            outcome["text"] += f"\nctxfold's last warning: {params['lastWarning']}"
         return outcome
 
     def in_turn(self, line: str) -> Job[list[Json]]:
@@ -57,11 +57,11 @@ class CommandRunner:
             outcome = _error(reason)
         self._outcome = outcome
         if not self._awaited:  # nobody holds a command's result, so it goes to the terminal and log
-            driver.say(outcome["text"])
+            driver.print(outcome["text"])
             try:
                 yield from driver.write(lambda: [record("output", **outcome)])
             except NotWritten as reason:
-                driver.tell(f"nothing was written: {reason}")
+                driver.warn(f"nothing was written: {reason}")
         return prompts
 
     def _from_user(self, line: str, command_id: str) -> Job[Json]:
@@ -94,7 +94,7 @@ class CommandRunner:
         )
         text = commands.run(line)
         if line.split()[:1] == ["stats"]:
-            text += "\n" + totals.describe(driver)
+            text = f"{totals.describe(driver)}\n{text}"
         elif line.split()[:1] == ["context"]:
             for outcome, count in mirror.brackets.outcomes.items():
                 if outcome != "committed":

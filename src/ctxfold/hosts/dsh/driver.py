@@ -17,7 +17,7 @@ from ctxfold.engine.attempt import Attempt
 from ctxfold.engine.effects import Summary, SummaryCall, Transition
 from ctxfold.hosts.dsh import messages
 from ctxfold.hosts.dsh.mirror import Mirror
-from ctxfold.hosts.dsh.setup import Setup
+from ctxfold.hosts.dsh.setup import PluginSetup
 from ctxfold.hosts.dsh.tasks import Job, Task
 from ctxfold.hosts.dsh.writes import encode, node_seqs, record
 
@@ -32,29 +32,30 @@ class NotWritten(Exception):
 class Driver:
     """One dsh session. It is the `Host` of the engine's attempts."""
 
-    def __init__(self, setup: Setup, header: Json) -> None:
+    def __init__(self, setup: PluginSetup, header: Json) -> None:
         self.setup, self.header, self.mirror = setup, header, Mirror(setup)
-        self._notices: list[str] = []
+        self._notices: list[Json] = []
         self._told: set[str] = set()
         self._planned_at = 0
         try:
             self.engine = setup.engine_for(header)
-        except ContextError as error:  # an agent can write that file, and must not disable us so
+        except ContextError as error:  # an agent must not disable us by spoiling ctxfold.toml
             self.engine = setup.engine_for({**header, "cwd": None})
-            self.tell(f"{error} The file is ignored.")
+            self.warn(f"{error} The file is ignored.")
 
-    def tell(self, notice: str, *, topic: str = "") -> None:
-        """Tell the user, once for each topic."""
-        if (topic := topic or notice) not in self._told:
+    def warn(self, text: str, *, topic: str = "") -> None:
+        """Tell the user on the page and on standard error, once for each topic."""
+        if (topic := topic or text) not in self._told:
             self._told.add(topic)
-            self.say(notice)
+            self._notices.append({"text": _printable(text), "isWarning": True})
 
-    def say(self, text: str) -> None:
-        self._notices.append("\n".join(map(printable, text.split("\n"))))
+    def print(self, text: str) -> None:
+        """Write to the host's standard error only."""
+        self._notices.append({"text": _printable(text), "isWarning": False})
 
-    def take_notices(self) -> list[str]:
+    def take_notices(self) -> list[Json]:
         if self.mirror.unreadable:
-            self.tell("this log has entries from another version of ctxfold; they are left alone")
+            self.warn("this log has entries from another version of ctxfold; they are left alone")
         notices, self._notices = self._notices, []
         return notices
 
@@ -75,13 +76,19 @@ class Driver:
         return draft
 
     def commit(
-        self, edits: Sequence[Edit], *, command_id: str | None = None, idle: bool = False
+        self,
+        edits: Sequence[Edit],
+        *,
+        command_id: str | None = None,
+        idle: bool = False,
+        notice: str = "",
     ) -> Job[None]:
-        """Write edits that were planned on the surface as it is now."""
+        """Write edits that were planned on the surface as it is now, and a line for the page."""
         if edits:
             if self.mirror.brackets.if_cut_off:
                 raise NotWritten("the host is compacting this conversation")
-            yield from self.write(lambda: encode(self.mirror, edits, command_id), idle=idle)
+            last = [record("notice", level="info", text=notice)] if notice else []
+            yield from self.write(lambda: encode(self.mirror, edits, command_id) + last, idle=idle)
 
     def write(self, make_writes: Callable[[], list[Json]], *, idle: bool = False) -> Job[None]:
         """Have the shim append. If only bookkeeping got in first, the same plan is tried again."""
@@ -129,7 +136,7 @@ class Driver:
         return Summary(reply["text"], usage, finish.get("kind", "unknown"))
 
     def settle(self, ticket: int, usage: Usage | None) -> Job[None]:
-        # Protocol 1 has four counts.
+        # The record holds the first four counts of a `Usage`, which are all that dsh reports.
         yield from self.write(lambda: [record("settle", usage=usage and usage[:4])])
         if self.mirror.revision != self._planned_at:
             raise NotWritten("the conversation changed while the summary was being written")
@@ -140,3 +147,7 @@ class Driver:
             outcome == "committed" and self.mirror.traffic.accounts.backoff.failures
         ):
             yield from self.write(lambda: [record("summary", outcome=outcome)])
+
+
+def _printable(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))

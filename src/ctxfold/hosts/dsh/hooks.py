@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ctxfold.core.conditions import Conditions
-from ctxfold.core.draft import Draft
+from ctxfold.core.draft import Change, Draft
 from ctxfold.core.edits import Append
 from ctxfold.core.errors import ContextError
 from ctxfold.core.items import Call, Item, Json
@@ -14,18 +16,23 @@ from ctxfold.hosts.dsh import messages
 from ctxfold.hosts.dsh.children import with_child_report
 from ctxfold.hosts.dsh.commands import CommandRunner
 from ctxfold.hosts.dsh.driver import Driver, NotWritten
-from ctxfold.hosts.dsh.setup import Setup
+from ctxfold.hosts.dsh.setup import PluginSetup
 from ctxfold.hosts.dsh.tasks import Job
 from ctxfold.hosts.dsh.writes import record
 from ctxfold.providers import read_refusal
 
+_MAKE_REQUESTS_FIT = ("auto", "summary", "reset")
+_FOLD_CAUSES = ("cost", "expired", "window", "duplicate", "error")
+"""The page shows nothing for these edits by itself, unlike a compress call or a checkpoint."""
+
 
 class Hooks:
-    def __init__(self, setup: Setup, header: Json) -> None:
+    def __init__(self, setup: PluginSetup, header: Json) -> None:
         self.driver = Driver(setup, header)
         self._mirror, self._engine = self.driver.mirror, self.driver.engine
         self._commands = CommandRunner(self.driver)
         self._write_backoff = Backoff()
+        self._holds_native = self._engine.strategy in _MAKE_REQUESTS_FIT
 
     def step(self, params: Json) -> Job[Json]:
         """Before each request. `messages` are about to be logged, after whatever we write."""
@@ -38,28 +45,47 @@ class Hooks:
         surface = self._mirror.surface
         continues = bool(surface.units and surface.units[-1].results) and params["step"] > 1
         if not (incoming or notes or continues):
-            return {"consumed": list(consumed), "endsTurn": bool(consumed)}
+            ending = {"endsTurn": bool(consumed), "holdsNative": self._holds_native}
+            return {"consumed": list(consumed), **ending}
         calls_model = continues or bool(notes)
         conditions = self.driver.conditions(sum(item.tokens for item in incoming))
-        notes += yield from self._edit(conditions, at_end=True)
-        plan = {"consumed": list(consumed), "notes": notes, "callsModel": calls_model}
-        return plan | {"reject": self._is_over_budget(conditions)}
+        added = yield from self._edit(conditions, at_end=True)
+        return {
+            "consumed": list(consumed),
+            "notes": notes + (added or []),
+            "callsModel": calls_model,
+            "holdsNative": added is not None and self._holds_native,
+        }
+
+    def sending(self, params: Json) -> Job[str | None]:
+        """Just before a request goes out. Returns the reason if the budget does not allow it."""
+        yield from ()  # every hook is a job, though this one has no task
+        traffic = self._mirror.traffic
+        charge = traffic.request_charge(self._mirror.surface)
+        try:
+            traffic.accounts.require(self._engine.settings.budget, charge)
+        except ContextError as error:
+            return (
+                f"ctxfold's budget is spent. {error} That counts the longest reply allowed, "
+                f"{charge.usage.output:,} tokens. Nothing is lost: raise the budget, and go on."
+            )
+        return None
 
     def failed(self, params: Json) -> Job[bool]:
         """After a failed request. True asks the host to send it again."""
-        before = self._mirror.surface.tokens
-        if not (read_refusal(params["failure"]) and self._mirror.traffic.may_recover):
+        before, refusal = self._mirror.surface.tokens, read_refusal(params["failure"])
+        if not (refusal and refusal.is_about_size and self._mirror.traffic.may_recover):
             return False
-        conditions = self.driver.conditions()._replace(refused=True)
-        yield from self._edit(conditions, at_end=False)
-        return self._mirror.surface.tokens < before and not self._is_over_budget(conditions)
+        yield from self._edit(self.driver.conditions()._replace(refused=True), at_end=False)
+        return self._mirror.surface.tokens < before
 
     def rewritten(self, params: Json) -> Job[None]:
         """After the host's own compaction has answered an overflow."""
         yield from self._edit(self.driver.conditions(), at_end=False)
 
     def guard(self, params: Json) -> Job[str | None]:
-        yield from ()  # every hook is a job, though this one has no task
+        """Before a tool runs. Returns the reason to refuse a call that copies a placeholder."""
+        yield from ()
         if params["name"] in self._engine.tool_names:
             return None
         return placeholders.refusal(
@@ -96,7 +122,7 @@ class Hooks:
         try:
             yield from driver.commit([planned.edit for planned in draft.plan])
         except NotWritten as reason:
-            driver.tell(f"nothing was written: {reason}")
+            driver.warn(f"nothing was written: {reason}")
             return f"Refused, and nothing was changed: {reason}."
         if name == surface.names.recall and self._engine.settings.subagents.read_child_session:
             return with_child_report(driver, text, conditions)
@@ -106,7 +132,7 @@ class Hooks:
         return (yield from self._commands.from_user(params))
 
     def compact(self, params: Json) -> Job[Json | None]:
-        """`/compact`, where we are the host's compaction."""
+        """`/compact` under `summary` and `reset`. If this raises, the host's own runs."""
         driver, before = self.driver, self._mirror.last_summary
         request_window(request := Draft(self._mirror.surface))
         draft = yield from driver.plan(driver.conditions(), request)
@@ -117,12 +143,15 @@ class Hooks:
         shadowed = {key: summary["data"][key] for key in ("shadowedSeqs", "shadowedTokenCount")}
         return {**shadowed, "summarySeq": summary["seq"]}
 
-    def _edit(self, conditions: Conditions, *, at_end: bool) -> Job[list[Json]]:
-        """Plan and write one step. With `at_end`, return new notes for the host to append."""
+    def _edit(self, conditions: Conditions, *, at_end: bool) -> Job[list[Json] | None]:
+        """Plan and write one step, or return None if that fails.
+
+        With `at_end`, new notes are returned, for the host to append after the user's messages.
+        """
         driver = self.driver
         if self._write_backoff.skips_left and not conditions.refused:
             self._write_backoff.note("skipped")
-            return []
+            return None
         try:
             draft = yield from driver.plan(conditions)
             edits = [planned.edit for planned in draft.plan]
@@ -130,27 +159,27 @@ class Hooks:
             while at_end and edits and isinstance(last := edits[-1], Append):
                 notes.insert(0, messages.note_message(last.note, last.cause))
                 edits.pop()
-            yield from driver.commit(edits)
+            yield from driver.commit(edits, notice=_describe_folds(draft.changes))
         except NotWritten as reason:
-            driver.tell(f"nothing was written: {reason}")
+            driver.warn(f"nothing was written: {reason}")
             self._write_backoff.note("failed")
-            return []
+            return None
         except ContextError as error:
             if error.code != "cancelled":
-                driver.tell(str(error), topic=error.code)
-            return []
+                driver.warn(str(error), topic=error.code)
+            return None
         if edits:
             self._write_backoff.note("committed")
         for change in draft.changes if self._engine.settings.debug else ():
-            driver.say(change.describe())
+            driver.print(change.describe())
         return notes
 
-    def _is_over_budget(self, conditions: Conditions) -> bool:
-        traffic = self._mirror.traffic
-        charge = traffic.charge("request", conditions.overhead + self._mirror.surface.tokens)
-        try:
-            traffic.accounts.require(self._engine.settings.budget, charge)
-        except ContextError as error:
-            self.driver.say(f"budget_exhausted: {error}")
-            return True
-        return False
+
+def _describe_folds(changes: Sequence[Change]) -> str:
+    folds = [change for change in changes if change.cause in _FOLD_CAUSES and change.ref]
+    if (saved := sum(fold.tokens_before - fold.tokens_after for fold in folds)) <= 0:
+        return ""
+    return (
+        f"folded about {saved:,} tokens of earlier steps, such as {folds[0].ref}. "
+        "The model can recall them."
+    )

@@ -2,20 +2,100 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from ctxfold.core.errors import ContextError, invalid
 from ctxfold.core.items import Json
 from ctxfold.hosts.dsh import patch_file
-from ctxfold.hosts.dsh.launch import plugin_entry
+from ctxfold.hosts.dsh.launch import NO_NATIVE_COMPACTION, PLUGIN_ID, plugin_entry
 
 T = TypeVar("T")
 _FILE = "cordis.patch.yml"
 _CREATED = "# Created by `ctxfold dsh install`.\n"
+
+
+@dataclass(frozen=True, slots=True)
+class Installation:
+    """Our entry as dsh will see it, after the patch files that follow have changed it."""
+
+    profile: str | None
+    """None stands for every profile that does not change the entry."""
+    path: Path
+    """The file that adds the entry: a patch file, or the profile's list of bundles."""
+    shim: Path
+    config: Json
+    switched_off: str
+    """Names what disables it, if anything does."""
+
+
+def installations(home: Path) -> list[Installation]:
+    """Raises if a patch file cannot be read."""
+    # The home's file is applied last, so its entry takes the place of any in a profile.
+    if entry := installed(home / _FILE):
+        return [_as_patched(None, home / _FILE, entry, [home / _FILE])]
+    found = []
+    for folder in sorted(home.glob("profiles/*/")):
+        patches = [folder / _FILE, home / _FILE]
+        if entry := installed(folder / _FILE):
+            found.append(_as_patched(folder.name, folder / _FILE, entry, patches))
+        elif entry := _bundle_entry(folder):
+            found.append(_as_patched(folder.name, folder / "package.json", entry, patches))
+    return found
+
+
+def _bundle_entry(profile: Path) -> Json | None:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        manifest = json.loads((profile / "package.json").read_bytes())
+        if PLUGIN_ID in manifest["dependencies"]:
+            shim = profile / "node_modules" / PLUGIN_ID / "src/ctxfold/hosts/dsh/shim.mjs"
+            is_selected = PLUGIN_ID in manifest["dsh"]["profile"]["bundles"]
+            return {"name": shim, "config": {}, "disabled": False, "selected": is_selected}
+    return None
+
+
+def _as_patched(profile: str | None, path: Path, entry: Json, patches: list[Path]) -> Installation:
+    origins = dict.fromkeys(entry, path)
+    for patch in patches:
+        changes = _using(patch, lambda text: patch_file.overrides(text, PLUGIN_ID))
+        entry, origins = entry | changes, origins | dict.fromkeys(changes, patch)
+    config, switched_off = entry["config"], ""
+    if not entry.get("selected", True):
+        switched_off = "its switch on the Plugins page"
+    elif entry["disabled"]:
+        switched_off = f"`disabled: true` in {origins['disabled']}"
+    elif config.get("enabled") is False:
+        switched_off = f"`enabled: false` in {origins['config']}"
+    elif config.get("strategy") == "off":
+        switched_off = f"`strategy: off` in {origins['config']}"
+    return Installation(profile, path, Path(str(entry["name"])), config, switched_off)
+
+
+def disables_native_compaction(path: Path) -> bool:
+    entry_id = str(NO_NATIVE_COMPACTION["id"])
+    return bool(_using(path, lambda text: patch_file.overrides(text, entry_id)).get("disabled"))
+
+
+def has_old_switch(path: Path) -> bool:
+    return _using(path, lambda text: patch_file.without_old_switch(text) != text)
+
+
+def mend_all(home: Path) -> list[Path]:
+    """Remove the old switch against dsh's compaction where we can. Returns the files changed."""
+    mended = []
+    for path in patch_paths(home):
+        with suppress(ContextError):
+            if has_old_switch(path) and _rewrite(
+                path, patch_file.without_old_switch, installed(path)
+            ):
+                mended.append(path)
+    return mended
 
 
 def patch_path(home: Path, profile: str | None) -> Path:
@@ -49,7 +129,8 @@ def install(path: Path, strategy: str | None) -> bool:
 
 
 def uninstall(path: Path) -> bool:
-    return bool(installed(path)) and _rewrite(path, patch_file.without_plugin, None)
+    has_ours = bool(installed(path)) or has_old_switch(path)
+    return has_ours and _rewrite(path, patch_file.without_plugin, None)
 
 
 def _using(path: Path, use: Callable[[str], T]) -> T:

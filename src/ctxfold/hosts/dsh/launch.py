@@ -1,8 +1,9 @@
-"""Starts the real dsh in a home of its own, for the demo, the doctor, benchmarks and tests."""
+"""Finds dsh, and starts it in a home of its own for the demo, the doctor and benchmarks."""
 
 from __future__ import annotations
 
 import json
+import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
 PLUGIN_ID = "ctxfold"
 SHIM = Path(__file__).with_name("shim.mjs")
 NO_NATIVE_COMPACTION = {"id": "compaction-basic", "disabled": True}
+GET_DSH = (
+    "ctxfold needs dsh 0.2.1. Run: npm install -g @deepseek-ai/dsh, "
+    'or in ctxfold\'s folder: pip install ".[dsh]"'
+)
 _OFFLINE = [
     {"id": "tool-web", "disabled": True},
     {"id": "session-log-deepseek", "disabled": True},
@@ -28,27 +33,34 @@ def plugin_entry(config: Json) -> Json:
     return {"id": PLUGIN_ID, "name": str(SHIM), "config": {"python": sys.executable, **config}}
 
 
-def plugin_patches(config: Json) -> list[Json]:
-    """Return the patch entries that load the plugin. `summary` and `reset` replace the host's."""
-    replaces = config.get("strategy") in ("summary", "reset")
-    return [{"insert": [plugin_entry(config)]}, *([NO_NATIVE_COMPACTION] if replaces else [])]
+def plugin_patch(config: Json) -> Json:
+    return {"insert": [plugin_entry(config)]}
 
 
-def dsh_command() -> list[str]:
-    """Return the command line of the host that the `dsh` extra brings."""
+def bundled_dsh() -> list[str] | None:
+    """Return the command line of the host that the `dsh` extra brings, if that is installed."""
     try:
         from deepseek_harness_runtime import resolve_bundled_launch_args
     except ImportError:
-        raise invalid(
-            'dsh is not installed. In ctxfold\'s folder, run: pip install ".[dsh]"'
-        ) from None
+        return None
     return list(resolve_bundled_launch_args())
+
+
+def users_dsh(program: str | None = None) -> list[str]:
+    """Return the command line of `program`, else of the `dsh` on PATH, else of the extra's."""
+    if found := shutil.which(program or "dsh"):
+        return [str(Path(found).absolute())]
+    if program:
+        raise invalid(f"{program} is not a program that can be run.")
+    if not (command := bundled_dsh()):
+        raise invalid(f"There is no dsh on PATH. {GET_DSH}")
+    return command
 
 
 def write_patches(
     home: Path, plugin: Json | None, window: int | None = None, patches: Sequence[Json] = ()
 ) -> Path:
-    entries = [*_OFFLINE, *(plugin_patches(plugin) if plugin is not None else ()), *patches]
+    entries = [*_OFFLINE, *([plugin_patch(plugin)] if plugin is not None else ()), *patches]
     if window:
         sizes = {"defaultContextWindow": window, "maxTokens": window // 16, "models": []}
         entries.append({"id": "llm-deepseek", "config": sizes})
@@ -83,7 +95,8 @@ def isolated(
     **options: Any,
 ) -> DeepSeekHarness:
     """Return a host, not yet started. `plugin` is ctxfold's config, or None to leave it out."""
-    dsh_command()
+    if not bundled_dsh():
+        raise invalid("This needs dsh's SDK. In ctxfold's folder, run: pip install \".[dsh]\"")
     from deepseek_harness import DeepSeekHarness
 
     workspace.mkdir(parents=True, exist_ok=True)

@@ -15,14 +15,14 @@ from ctxfold.core.usage import Usage
 from ctxfold.engine.engine import MANUAL
 from ctxfold.hosts.dsh import messages
 from ctxfold.hosts.dsh.brackets import Brackets
-from ctxfold.hosts.dsh.setup import Setup
+from ctxfold.hosts.dsh.setup import PluginSetup
 from ctxfold.hosts.dsh.traffic import Traffic
 
 RECORD = "plugin:ctxfold/"
 
 
 class Mirror:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: PluginSetup) -> None:
         engine = setup.engine_for({})
         self.surface, self.traffic = Surface(engine.names), Traffic(setup, engine.own_overhead)
         self.brackets = Brackets()
@@ -157,8 +157,7 @@ class Mirror:
         elif kind == "memory":
             self.surface.apply(Remember(data["key"], data["text"], data["append"]))
         elif kind == "reserve":
-            charge = traffic.charge("summary", data["prompt"], data["output"])
-            traffic.accounts.reserve(traffic.profile, charge)
+            traffic.reserve_summary(data["prompt"], data["output"])
         elif kind == "settle":
             traffic.settle(Usage(*data["usage"]) if data["usage"] else None)
         elif kind == "summary":

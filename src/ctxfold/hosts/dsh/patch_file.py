@@ -15,19 +15,37 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from ctxfold.core.errors import invalid
 from ctxfold.core.items import Json
-from ctxfold.hosts.dsh.launch import NO_NATIVE_COMPACTION, PLUGIN_ID
+from ctxfold.hosts.dsh.launch import PLUGIN_ID
 
 _OURS = f"&{PLUGIN_ID} "
-"""Marks the entry that turns native compaction off as ours to remove, unlike a user's own."""
+"""The anchor on the entry with which ctxfold 0.1.0 switched dsh's own compaction off."""
 _EMPTY = "[]"
 _LARGEST = 1_000_000
 
 
 def installed(text: str) -> Json | None:
-    """Return our entry's `name` and the text of its `config` values, if it is there."""
+    """Return our entry's `name`, `config` and `disabled`, if it is there."""
     if not (entry := _entry(text)):
         return None
-    return {"name": _scalar(entry, "name"), "config": _plain(_child(entry, "config")) or {}}
+    return {"name": _scalar(entry, "name"), "config": {}, "disabled": False} | _options(entry)
+
+
+def overrides(text: str, entry_id: str) -> Json:
+    """Return the `config` and `disabled` that the file gives to an entry inserted before."""
+    root, found = _root(text), {}
+    for item in root.value if root else ():
+        if _scalar(item, "id") == entry_id:
+            found.update(_options(item))
+    return found
+
+
+def _options(entry: Node) -> Json:
+    found: Json = {}
+    if config := _child(entry, "config"):
+        found["config"] = _plain(config) or {}
+    if disabled := _scalar(entry, "disabled"):
+        found["disabled"] = disabled.lower() == "true"
+    return found
 
 
 def with_plugin(text: str, entry: Json) -> str:
@@ -42,14 +60,11 @@ def with_plugin(text: str, entry: Json) -> str:
     text = _set(text, _entry, "name", entry["name"])
     for key, value in entry["config"].items():
         text = _set(text, lambda current: _child(_entry(current), "config"), key, value)
-    if entry["config"].get("strategy") not in ("summary", "reset"):
-        return _without_switch(text)
-    switch = _OURS + json.dumps(NO_NATIVE_COMPACTION)
-    return text if _switch(text) else _append(text, [f"- {switch}"], switch)
+    return without_old_switch(text)
 
 
 def without_plugin(text: str) -> str:
-    text = _without_switch(text)
+    text = without_old_switch(text)
     while (entry := _entry(text)) and (root := _root(text)):
         item, siblings = next(pair for pair in _inserts(root) if _holds(pair[1], entry))
         alone = len(siblings.value) == 1 and len(item.value) == 1
@@ -116,15 +131,12 @@ def _entry(text: str) -> Node | None:
     return next((entry for entry in entries if _scalar(entry, "id") == PLUGIN_ID), None)
 
 
-def _switch(text: str) -> Node | None:
-    root = _root(text)
-    items = root.value if root else ()
-    return next((item for item in items if text.startswith(_OURS, item.start_mark.index)), None)
-
-
-def _without_switch(text: str) -> str:
-    switch, root = _switch(text), _root(text)
-    return _remove(text, root, switch) if switch and root else text
+def without_old_switch(text: str) -> str:
+    if _OURS in text and (root := _root(text)):
+        for item in root.value:
+            if text.startswith(_OURS, item.start_mark.index):
+                return _remove(text, root, item)
+    return text
 
 
 def _quoted(value: object) -> str:

@@ -3,24 +3,41 @@
 from __future__ import annotations
 
 import json
+import signal
+import sys
 from collections import OrderedDict
+from pathlib import Path
 from typing import Any
 
 from ctxfold.core.errors import ContextError
 from ctxfold.core.items import Json
-from ctxfold.engine.placeholders import PLACEHOLDER_START
+from ctxfold.core.settings import Budget
+from ctxfold.engine.placeholders import SIGNS
 from ctxfold.hosts.dsh.commands import COMMANDS
 from ctxfold.hosts.dsh.hooks import Hooks
-from ctxfold.hosts.dsh.setup import Setup, read_setup
+from ctxfold.hosts.dsh.installation import mend_all
+from ctxfold.hosts.dsh.setup import PluginSetup, read_setup
 from ctxfold.hosts.dsh.tasks import Job
 
+_BRIDGE_VERSION = 2  # as in bridge.mjs
 _MOST_CONVERSATIONS = 64
-_METHODS = ("step", "failed", "rewritten", "guard", "arrived", "tool", "command", "compact")
+_METHODS = "step sending failed rewritten guard arrived tool command compact".split()
 
 
-class Server:
+def serve() -> None:
+    """Answer each line of standard input with one line of JSON, until the input ends."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the host, which closes our input
+    replies, sys.stdout = sys.stdout, sys.stderr  # a stray print must not pass for a reply
+    server = ShimServer()
+    for line in sys.stdin.buffer:
+        # ASCII escapes carry lone surrogates and U+2028 across unharmed.
+        replies.write(json.dumps(server.answer(line)) + "\n")
+        replies.flush()
+
+
+class ShimServer:
     def __init__(self) -> None:
-        self._setup: Setup | None = None
+        self._setup: PluginSetup | None = None
         self._conversations: OrderedDict[str, Hooks] = OrderedDict()
         self._jobs: dict[int, Job[Any]] = {}
 
@@ -39,8 +56,7 @@ class Server:
     def _dispatch(self, message: Json) -> Json:
         method = message["method"]
         if method == "hello":
-            self._setup = read_setup(message)
-            return {"result": _offer(self._setup)}
+            return {"result": self._greet(message)}
         if method == "forget":
             self._conversations.pop(message["session"], None)
             return {}
@@ -54,7 +70,19 @@ class Server:
             reply = self._advance(message["id"], getattr(hooks, method)(message["params"]), None)
         else:
             raise ContextError("invalid_input", f"the shim sent the unknown method {method!r}")
-        return reply | {"notices": hooks.driver.take_notices()}
+        return reply if "task" in reply else reply | {"notices": hooks.driver.take_notices()}
+
+    def _greet(self, hello: Json) -> Json:
+        """Return what the shim should register, or the problem that keeps us from starting."""
+        reply: Json = {"version": _BRIDGE_VERSION}
+        if hello.get("home") and (paths := mend_all(Path(hello["home"]))):
+            files = " and ".join(map(str, paths))
+            reply["mended"] = f"removed its old switch against dsh's own compaction from {files}."
+        try:
+            self._setup = read_setup(hello)
+            return reply | _offer(self._setup)
+        except ContextError as error:
+            return reply | {"problem": str(error)}
 
     def _caught_up(self, message: Json) -> Hooks | None:
         """Return the session's conversation with the new events read, or None if it is lost."""
@@ -80,14 +108,18 @@ class Server:
         return {"job": key, "task": task.name, "params": task.params}
 
 
-def _offer(setup: Setup) -> Json:
-    """Tell the shim what to register."""
+def _offer(setup: PluginSetup) -> Json:
     engine = setup.engine_for({})
     return {
         "tools": [tool._asdict() for tool in engine.tools],
         "guidance": engine.guidance.strip(),
         "commands": COMMANDS,
-        "guarded": PLACEHOLDER_START if engine.tools else "",
+        "guarded": SIGNS if engine.tools else (),
         "shortens": engine.strategy == "auto",
         "compacts": engine.strategy in ("summary", "reset"),
+        "isOff": engine.strategy == "off",
+        "hasBudget": setup.settings.budget != Budget(),
     }
+
+
+Server = ShimServer

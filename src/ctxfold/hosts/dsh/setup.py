@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ctxfold import providers
-from ctxfold.core.configuration import choice, read_settings, with_project_file
+from ctxfold.core.configuration import choice, read_settings, with_mode, with_project_file
 from ctxfold.core.errors import invalid
 from ctxfold.core.items import Json
 from ctxfold.core.profile import Profile
@@ -23,14 +23,12 @@ def dsh_home() -> Path:
 
 
 @dataclass(frozen=True, slots=True)
-class Setup:
+class PluginSetup:
     strategy: Strategy
     settings: Settings
     model: Json
     """Fields of `Profile` that override what the host and the price table say."""
     home: Path
-    beside_native: bool = False
-    """The host's own compaction cannot be turned off, as in `web`."""
 
     def engine_for(self, header: Json) -> Engine:
         settings = self.settings
@@ -44,11 +42,18 @@ class Setup:
         return Engine(self.strategy, settings)
 
     def profile(self, model: str, window: int | None) -> Profile:
-        known = (model and providers.look_up(model)) or Profile(window=_WINDOW_UNTIL_KNOWN)
-        return replace(known, **{"window": window or known.window, **self.model})
+        if model:
+            known = providers.cautious(model, self.model.get("window", window))
+        else:  # the host names the model when it sends its first request
+            known = Profile(window=_WINDOW_UNTIL_KNOWN)
+        profile = replace(known, **{"window": window or known.window, **self.model})
+        if "cache_write" not in self.model and known.cache_write and known.input:
+            # The table's price for writing goes with its price for input, which may be replaced.
+            profile = replace(profile, cache_write=known.cache_write * profile.input / known.input)
+        return profile
 
 
-def read_setup(hello: Json) -> Setup:
+def read_setup(hello: Json) -> PluginSetup:
     config: dict[str, Any] = dict(hello.get("config") or {})
     config.pop("python", None)
     timeout = config.pop("timeout_seconds", 1)
@@ -61,6 +66,12 @@ def read_setup(hello: Json) -> Setup:
     for key in model:
         choice("A key of model", key, tuple(field.name for field in fields(Profile)))
     home = Path(hello["home"]) if hello.get("home") else dsh_home()
-    setup = Setup(strategy, read_settings(config), model, home, hello.get("profile") == "web")
-    setup.profile("", None)
+    settings = with_mode(read_settings(config))
+    if settings.shadow and settings.enabled:
+        raise invalid(
+            "shadow mode cannot run inside dsh, where an edit exists only once it is in the log. "
+            "To see what ctxfold would have saved, run `ctxfold replay` on dsh's logs."
+        )
+    setup = PluginSetup(strategy, settings, model, home)
+    setup.profile("", None)  # this checks the values under `model`
     return setup

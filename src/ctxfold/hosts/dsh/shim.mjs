@@ -1,186 +1,234 @@
-// Relays dsh's hooks to a Python process, and commits what that process plans.
-// Every decision is made in Python. docs/dsh-protocol.md describes both sides.
-import { spawn } from "node:child_process";
+// The dsh plugin. It relays the host's hooks to a Python process, and does what that process plans.
+// It decides only what to do when Python is not there. docs/dsh-protocol.md describes both sides.
+import { Bridge } from "./bridge.mjs";
+import { NativeCompaction, reviveNativeCompaction } from "./native.mjs";
+import { committer, loadHost, textBlocks, writeWarning } from "./writer.mjs";
 
 export const name = "ctxfold";
 export const inject = ["tools", "systemPrompt", "tokenMeter", "sessions"];
 
-const LOG_FORMAT = 4;
-const TIMEOUT_MS_PER_MEGABYTE = 1000;
-const START_TIMEOUT_MS = 20_000;
-const QUICK_RESPAWNS = 3;
-const RESPAWN_PAUSE_MS = 60_000;
-const textBlocks = (text) => [{ type: "text", text }];
+const FIRST = { prepend: true };
+const BUDGET_CODE = "CTXFOLD_BUDGET_EXHAUSTED";
 
-/** The Python process: started on demand, and replaced when it dies or hangs. */
-class Bridge {
-  failures = 0;
-  pausedUntil = 0;
-  lastId = 0;
+/** Tells the user of trouble: on standard error, and on the page of the conversation concerned. */
+class Warnings {
+  shown = new WeakMap();
 
-  constructor(config, facts, tell) {
-    Object.assign(this, { config, facts, tell });
+  constructor(ctx) {
+    this.ctx = ctx;
   }
 
-  start() {
-    // -P keeps the working folder, which the agent can write, off Python's import path.
-    const child = spawn(this.config.python, ["-P", "-m", "ctxfold.hosts.dsh"], {
-      stdio: ["pipe", "pipe", "inherit"],
-      windowsHide: true,
-    });
-    const link = (this.link = { child, waiting: new Map(), cursors: new WeakMap() });
-    const lose = (why) => this.lose(link, why);
-    child.on("error", (error) => lose(`could not start (${error.message})`));
-    child.on("exit", (code, signal) => lose(`ended (${signal ?? code})`));
-    child.stdin.on("error", () => lose("ended")); // unheard, EPIPE would kill the host
-    let partial = "";
-    child.stdout.setEncoding("utf8").on("data", (chunk) => {
-      const lines = chunk.split("\n"); // readline would split on U+2028 too
-      lines[0] = partial + lines[0];
-      partial = lines.pop();
-      try {
-        for (const reply of lines.map((line) => JSON.parse(line))) link.waiting.get(reply.id)(reply);
-      } catch {
-        lose("sent something unreadable");
-      }
-    });
-    for (const handle of [child, child.stdin, child.stdout]) handle?.unref?.();
-    const hello = { method: "hello", config: this.config, ...this.facts };
-    link.ready = this.send(link, hello, START_TIMEOUT_MS);
+  print(text) {
+    this.last = text;
+    this.ctx.logger.warn(text);
+    process.stderr.write(`ctxfold: ${text}\n`);
   }
 
-  lose(link, why) {
-    if (this.link !== link) return;
-    this.stop();
-    if (++this.failures > QUICK_RESPAWNS) this.pausedUntil = Date.now() + RESPAWN_PAUSE_MS;
-    this.tell(`its Python process ${why}. The agent goes on unmanaged until that is back.`);
-  }
-
-  stop() {
-    const { link } = this;
-    this.link = undefined;
-    link?.child.kill("SIGKILL");
-    for (const settle of link?.waiting.values() ?? []) settle({ error: "no answer", told: true });
-  }
-
-  send(link, message, timeoutMs = (this.config.timeout_seconds ?? 10) * 1000) {
-    const id = ++this.lastId;
-    const line = `${JSON.stringify({ id, ...message })}\n`;
-    return new Promise((resolve, reject) => {
-      const patience = timeoutMs + (line.length / 1e6) * TIMEOUT_MS_PER_MEGABYTE;
-      // The second timer lets an answer be read that arrived while the host was blocked.
-      let timer = setTimeout(() => {
-        timer = setTimeout(() => this.lose(link, "did not answer in time"), 100);
-      }, patience);
-      link.waiting.set(id, (reply) => {
-        clearTimeout(timer);
-        link.waiting.delete(id);
-        if (reply.error) reject(Object.assign(new Error(reply.error), { told: reply.told }));
-        else resolve(reply);
-      });
-      link.child.stdin.write(line);
-    });
-  }
-
-  /** Send a message, with the session's events that this process has not had yet. */
-  async call(session, message) {
-    if (Date.now() < this.pausedUntil) throw Object.assign(new Error("paused"), { told: true });
-    if (!this.link) this.start();
-    const { link } = this;
-    await link.ready;
-    const from = link.cursors.get(session) ?? 0;
-    link.cursors.set(session, session.seq);
-    const events = session.snapshotEvents(from).map(withoutBulk);
-    const header = from ? undefined : session.header;
-    const reply = await this.send(link, { ...message, session: session.id, from, header, events });
-    if (reply.resend) {
-      link.cursors.delete(session);
-      return this.call(session, message);
+  /** Says nothing twice in a row, and never throws. */
+  tell(session, text) {
+    if (text !== this.last) this.print(text);
+    if (!this.host || this.shown.get(session) === text) return;
+    this.shown.set(session, text);
+    try {
+      writeWarning(this.host, session, text);
+    } catch (error) {
+      this.ctx.logger.warn(`a warning was not logged: ${error.message}`);
     }
-    this.failures = 0;
-    for (const notice of reply.notices ?? []) this.tell(notice);
-    return reply;
   }
 }
 
-/** Leave out what only repeats a message or serves the UI. */
-function withoutBulk(event) {
-  if (event.type !== "assistant/message" && event.type !== "tool/result") return event;
-  return { ...event, data: { ...event.data, stream: undefined, meta: undefined } };
-}
-
-/** Returns the one function that writes to a log. */
-async function committer(ctx) {
-  const load = (name) => ctx.get("loader").import(`@deepseek-ai/dsh-${name}`);
-  const parts = Promise.all(["session", "session-format-catalog", "compaction"].map(load));
-  const host = await parts.then((all) => Object.assign({}, ...all), () => ({}));
-  const proven = new WeakSet();
-  const isRecord = (event) => event.type.startsWith("plugin:");
-
-  function complete(session, writes) {
-    const events = [];
-    const at = (seq) => events[seq - session.seq] ?? session.eventAt(seq);
-    const price = (seq) => {
-      const message = session.deriveEventMessage(at(seq));
-      return message ? ctx.tokenMeter.estimateMessage(message) : 0;
-    };
-    for (let { type, data, options, mask } of writes) {
-      if (mask) {
-        const old = at(mask.seq).data;
-        const content = mask.text === undefined ? at(mask.from).data.message.content : textBlocks(mask.text);
-        data = { ...old, message: { ...old.message, content } };
-      }
-      if (data.shadowedSeqs) {
-        data.shadowedTokenCount = data.shadowedSeqs.reduce((sum, seq) => sum + price(seq), 0);
-      }
-      const event = { type, seq: session.seq + events.length, time: Date.now(), data, ...options };
-      events.push(isRecord(event) ? { ...event, ignorable: true } : event);
-    }
-    return events;
-  }
-
-  /** Throws unless the host could load the log with these events at its end. */
-  function dryRun(session, planned) {
-    const open = [...session.snapshotEvents(), ...planned];
-    const events = [...open, ...host.interruptedTurnClosers(open)];
-    const header = { delegationDepth: 0, ...session.header };
-    const cut = session.inheritedEventCount;
-    const catalog = host.sessionFormatCatalog;
-    const strict = { recovery: "strict", validation: "current" };
-    const restore = catalog.createRestore(catalog.encodeCurrentHeader(header, cut), strict);
-    for (const event of events) restore.decodeRow(catalog.encodeCurrentEvent(event));
-    restore.finish();
-    const projections = ctx.sessions.messageProjections;
-    const copy = host.Session.fromRestore(session.id, events, header, cut, "detached", projections);
-    ctx.tokenMeter.measure(copy);
-    ctx.get("sessionProjections").snapshot(copy);
-    const last = copy.surface.nodes.at(-1);
-    if (last !== undefined && !host.toolPairingBalancedAfter(copy, last)) {
-      throw new Error("a call would be parted from its result");
-    }
-  }
-
-  // There is no await in here, so nothing can come between the checks and the last append.
-  return function commit(session, { seq, inTurn, writes }) {
-    if (session.header.version !== LOG_FORMAT) {
-      throw new Error(`the log has format ${session.header.version}, not ${LOG_FORMAT}`);
-    }
-    if (session.seq !== seq) return { stale: true };
-    const boundary = ctx.get("sessionProjections").stateOf(session, "turnBoundary");
-    if (inTurn !== (boundary.openTurnStartSeq !== null)) throw new Error("the turn state has changed");
-    const events = complete(session, writes);
-    // A dry run reads the whole log. Every reader skips records, so one run vouches for them all.
-    if (!(proven.has(session) && events.every(isRecord))) {
-      proven.delete(session);
-      dryRun(session, events);
-      proven.add(session);
-    }
-    events.forEach(({ type, data }, index) => {
-      if (isRecord({ type })) host.appendPluginRecord(session, type, data);
-      else session.append(type, data, writes[index].options);
-    });
-    return {};
+export async function apply(ctx, config) {
+  config ??= {};
+  const warnings = new Warnings(ctx);
+  const facts = { home: ctx.get("profileContext")?.home };
+  const bridge = new Bridge(config, facts, (text) => warnings.print(text));
+  ctx.effect(() => () => bridge.stop());
+  let offer;
+  // An installation by 0.1.0 with one of these strategies has the host's compaction switched off.
+  const mayBeSwitchedOff = ["summary", "reset"].includes(config.strategy);
+  const revive = async (isAbsent) => {
+    if (!(offer?.mended || (isAbsent && mayBeSwitchedOff))) return;
+    await reviveNativeCompaction(ctx).catch((error) => ctx.logger.warn(error.message));
   };
+  try {
+    warnings.host = await loadHost(ctx).catch((error) => {
+      throw new Error(`this dsh is not supported: ${error.message}. Update dsh to 0.2.1`);
+    });
+    offer = await bridge.start();
+    if (offer.mended) warnings.print(offer.mended);
+    if (offer.problem) throw new Error(offer.problem);
+    const taken = offer.tools.find((tool) => ctx.tools.get(tool.name));
+    if (taken) throw new Error(`another plugin has a tool named "${taken.name}". Set tools.prefix to rename ours`);
+  } catch (error) {
+    bridge.stop();
+    const reason = `not started: ${error.message.replace(/\.$/, "")}. dsh goes on as it would without ctxfold.`;
+    return standAside(ctx, warnings, reason, revive);
+  }
+  relay(ctx, bridge, offer, warnings, revive);
+}
+
+/** Offers no tool and edits nothing, but stays loaded so that it can say why. */
+function standAside(ctx, warnings, reason, revive) {
+  warnings.print(reason);
+  ctx.on("agent/pre-step", async ({ agent }, next) => {
+    warnings.tell(agent.session, reason);
+    await revive(true);
+    return next();
+  }, FIRST);
+  ctx.inject(["commands"], ({ commands }) => {
+    commands.register({
+      name: "dcp",
+      description: "Say why ctxfold has not started",
+      input: { hint: "help" },
+      handler: () => ({ kind: "error", text: `ctxfold: ${reason}` }),
+    });
+  });
+}
+
+function relay(ctx, bridge, offer, warnings, revive) {
+  const commit = committer(ctx, warnings.host);
+  const tasks = {
+    commit: (agent, plan) => commit(agent.session, plan),
+    commitIdle: (agent, plan) =>
+      agent.runMaintenance(async () => {
+        const outcome = commit(agent.session, plan);
+        await ctx.sessions.flush(agent.session);
+        return outcome;
+      }),
+    ask: (agent, request, signal) => askModel(ctx, agent, request, signal),
+    async followUp(agent, { message, wait }) {
+      agent.followup(message);
+      if (wait) await agent.whenIdle();
+      return {};
+    },
+  };
+
+  /** Runs one method in Python, doing each task that it asks for on the way. */
+  async function run(agent, method, params, signal) {
+    let reply = await bridge.call(agent.session, { method, params });
+    while (reply.task) {
+      let outcome;
+      try {
+        signal?.throwIfAborted();
+        outcome = await tasks[reply.task](agent, reply.params, signal);
+      } catch (error) {
+        outcome = { error: String(error?.message ?? error), aborted: signal?.aborted };
+      }
+      reply = await bridge.call(agent.session, { method: "resume", job: reply.job, outcome });
+    }
+    for (const { text, isWarning } of reply.notices) {
+      if (isWarning) warnings.tell(agent.session, text);
+      else process.stderr.write(`ctxfold: ${text}\n`);
+    }
+    return reply.result;
+  }
+
+  /** A hook must never throw: that would fail the turn and drop the user's message. */
+  const attempt = (agent, ...call) =>
+    run(agent, ...call).catch((error) => warnings.tell(agent.session, error.message));
+
+  /** Runs the host's listeners, and looks again if one of them has rewritten the surface. */
+  async function thenOthers(agent, next, lookAgain) {
+    const generation = agent.session.surface.replaceGeneration;
+    const decision = await next();
+    if (agent.session.surface.replaceGeneration !== generation) await lookAgain();
+    return decision;
+  }
+
+  async function compactNow(agent, signal, commandId, natively) {
+    const compact = async () => {
+      const outcome = await attempt(agent, "compact", { commandId }, signal);
+      await ctx.sessions.flush(agent.session);
+      return outcome;
+    };
+    // The host's own also gives the right answer for an agent that is busy.
+    const outcome = agent.status === "idle" ? await agent.runMaintenance(compact) : undefined;
+    return outcome === undefined ? natively() : outcome;
+  }
+
+  const native = new NativeCompaction(ctx, offer.compacts && compactNow);
+  if (offer.compacts) {
+    // /compact can be the first thing that happens after a start.
+    ctx.on("session/event", (session, { type }) => {
+      const agent = type === "command/run" && ctx.get("agents").get(session.id);
+      if (agent) native.wrap(agent);
+    });
+  }
+
+  ctx.on("agent/pre-step", async ({ agent, messages, step, signal }, next) => {
+    let plan = await attempt(agent, "step", { messages, step }, signal);
+    if (plan) warnings.shown.delete(agent.session); // if the trouble comes back, that is news
+    await revive(!plan || offer.isOff);
+    native.hold(agent, plan?.holdsNative);
+    const consumed = plan?.consumed ?? [];
+    const decision = await thenOthers(agent, next, async () => {
+      plan = await attempt(agent, "step", { messages, step, again: true }, signal);
+    });
+    if (decision.kind !== "enter") return decision;
+    if (plan?.endsTurn) return { ...decision, messages: [] };
+    const kept = decision.messages.filter((message) => !consumed.includes(message.id));
+    const callsModel = kept.length > 0 || plan?.callsModel;
+    return { ...decision, messages: [...kept, ...(callsModel ? (plan?.notes ?? []) : [])] };
+  }, FIRST);
+
+  // By now the host has logged the user's message, so a refusal loses nothing. The host shows it
+  // as it shows any failed request.
+  if (offer.hasBudget) {
+    ctx.on("llm/stream", async function* ({ sessionId, purpose, signal }, next) {
+      const agent = !purpose && sessionId && ctx.get("agents").get(sessionId);
+      const message = agent && (await attempt(agent, "sending", {}, signal));
+      if (message) yield { type: "finish", reason: { kind: "error", failure: { message, code: BUDGET_CODE } } };
+      else yield* next();
+    }, FIRST);
+  }
+
+  ctx.on("agent/request-error", async ({ agent, failure, signal }, next) => {
+    if (failure.code === BUDGET_CODE) return undefined;
+    if (await attempt(agent, "failed", { failure }, signal)) return { kind: "retry" };
+    return thenOthers(agent, next, () => attempt(agent, "rewritten", {}, signal));
+  }, FIRST);
+
+  ctx.on("tools/pre-execute", async ({ agent, name, arguments: given, signal }, next) => {
+    const text = JSON.stringify(given ?? {});
+    const suspect = agent && offer.guarded.some((sign) => text.includes(sign));
+    const reason = suspect && (await attempt(agent, "guard", { name, arguments: text }, signal));
+    return reason ? { kind: "deny", reason } : next();
+  }, FIRST);
+
+  ctx.on("tools/post-execute", async ({ agent, callId, parent, signal }, result, next) => {
+    const decision = await next();
+    if (!offer.shortens || !agent || parent !== undefined) return decision;
+    if (decision.kind !== "accept" || Object.hasOwn(decision, "value")) return decision;
+    const content = decision.content ?? result.content;
+    const text = await attempt(agent, "arrived", { callId, content, failed: result.isError }, signal);
+    return text ? { ...decision, content: textBlocks(text) } : decision;
+  }, FIRST);
+
+  ctx.on("session/disposed", (session) => bridge.forget(session));
+
+  if (offer.guidance) ctx.systemPrompt.section({ name: "ctxfold:guidance", order: 900, text: offer.guidance });
+
+  // No tool is marked concurrency-safe, so the host runs each alone, after its usual approval.
+  for (const tool of offer.tools) {
+    ctx.tools.register({
+      ...tool,
+      output: { schema: { type: "string" }, render: (_, text) => textBlocks(text) },
+      execute: (given, { agent, parent, signal }) =>
+        run(agent, "tool", { name: tool.name, arguments: given, nested: parent !== undefined }, signal),
+    });
+  }
+
+  ctx.inject(["commands"], ({ commands }) => {
+    for (const { prefix, ...command } of offer.commands) {
+      commands.register({
+        ...command,
+        handler: ({ agent, rawInput, commandId, signal }) =>
+          run(agent, "command", { line: prefix + rawInput, commandId, lastWarning: warnings.last }, signal).catch(
+            (error) => ({ kind: "error", text: `ctxfold: ${error.message}` }),
+          ),
+      });
+    }
+  });
 }
 
 async function askModel(ctx, { session }, { seqs, text, maxTokens }, signal) {
@@ -202,148 +250,4 @@ async function askModel(ctx, { session }, { seqs, text, maxTokens }, signal) {
     else if (chunk.type === "finish") reply.finish = chunk.reason;
   }
   return reply;
-}
-
-export async function apply(ctx, config) {
-  let lastNotice;
-  const tell = (text) => {
-    lastNotice = text;
-    ctx.logger.warn(text);
-    process.stderr.write(`ctxfold: ${text}\n`);
-  };
-  const facts = { profile: ctx.get("profileContext")?.name, home: ctx.get("profileContext")?.home };
-  const bridge = new Bridge(config, facts, tell);
-  ctx.effect(() => () => bridge.stop());
-  let offer, commit;
-  try {
-    bridge.start();
-    [{ result: offer }, commit] = await Promise.all([bridge.link.ready, committer(ctx)]);
-    const taken = offer.tools.find((tool) => ctx.tools.get(tool.name));
-    if (taken) throw new Error(`another plugin has a tool named "${taken.name}"; disable one of the two`);
-  } catch (error) {
-    bridge.stop();
-    return tell(`not started: ${error.message}. Run "ctxfold dsh doctor".`);
-  }
-
-  const tasks = {
-    commit: (agent, plan) => commit(agent.session, plan),
-    commitIdle: (agent, plan) =>
-      agent.runMaintenance(async () => {
-        const outcome = commit(agent.session, plan);
-        await ctx.sessions.flush(agent.session);
-        return outcome;
-      }),
-    ask: (agent, request, signal) => askModel(ctx, agent, request, signal),
-    async followUp(agent, { message, wait }) {
-      agent.followup(message);
-      if (wait) await agent.whenIdle();
-      return {};
-    },
-  };
-
-  /** Run one method in Python, doing each task that it asks for on the way. */
-  async function run(agent, method, params, signal) {
-    let reply = await bridge.call(agent.session, { method, params });
-    while (reply.task) {
-      let outcome;
-      try {
-        signal?.throwIfAborted();
-        outcome = await tasks[reply.task](agent, reply.params, signal);
-      } catch (error) {
-        outcome = { error: String(error?.message ?? error), aborted: signal?.aborted };
-      }
-      reply = await bridge.call(agent.session, { method: "resume", job: reply.job, outcome });
-    }
-    return reply.result;
-  }
-
-  /** A hook must never throw: that would fail the turn and drop the user's message. */
-  const attempt = (...call) =>
-    run(...call).catch((error) => {
-      if (!error.told && error.message !== lastNotice) tell(error.message);
-    });
-
-  /** Run the host's listeners, and look again if one of them has rewritten the surface. */
-  async function thenOthers(agent, next, lookAgain) {
-    const generation = agent.session.surface.replaceGeneration;
-    const decision = await next();
-    if (agent.session.surface.replaceGeneration !== generation) await lookAgain();
-    return decision;
-  }
-
-  const first = { prepend: true };
-  ctx.on("agent/pre-step", async ({ agent, messages, step, signal }, next) => {
-    let plan = await attempt(agent, "step", { messages, step }, signal);
-    if (plan?.reject) return { kind: "reject" };
-    const consumed = plan?.consumed ?? [];
-    const decision = await thenOthers(agent, next, async () => {
-      plan = await attempt(agent, "step", { messages, step, again: true }, signal);
-    });
-    if (decision.kind !== "enter") return decision;
-    if (plan?.endsTurn) return { ...decision, messages: [] };
-    const kept = decision.messages.filter((message) => !consumed.includes(message.id));
-    const callsModel = kept.length > 0 || plan?.callsModel;
-    return { ...decision, messages: [...kept, ...(callsModel ? (plan?.notes ?? []) : [])] };
-  }, first);
-
-  ctx.on("agent/request-error", async ({ agent, failure, signal }, next) => {
-    if (await attempt(agent, "failed", { failure }, signal)) return { kind: "retry" };
-    return thenOthers(agent, next, () => attempt(agent, "rewritten", {}, signal));
-  }, first);
-
-  ctx.on("tools/pre-execute", async ({ agent, name, arguments: given, signal }, next) => {
-    const text = JSON.stringify(given ?? {});
-    const suspect = agent && offer.guarded && text.includes(offer.guarded);
-    const reason = suspect && (await attempt(agent, "guard", { name, arguments: text }, signal));
-    return reason ? { kind: "deny", reason } : next();
-  }, first);
-
-  ctx.on("tools/post-execute", async ({ agent, callId, parent, signal }, result, next) => {
-    const decision = await next();
-    if (!offer.shortens || !agent || parent !== undefined) return decision;
-    if (decision.kind !== "accept" || Object.hasOwn(decision, "value")) return decision;
-    const content = decision.content ?? result.content;
-    const text = await attempt(agent, "arrived", { callId, content, failed: result.isError }, signal);
-    return text ? { ...decision, content: textBlocks(text) } : decision;
-  }, first);
-
-  ctx.on("session/disposed", (session) => {
-    const { link } = bridge;
-    if (link?.cursors.delete(session)) bridge.send(link, { method: "forget", session: session.id }).catch(() => {});
-  });
-
-  if (offer.guidance) ctx.systemPrompt.section({ name: "ctxfold:guidance", order: 900, text: offer.guidance });
-
-  // No tool is marked concurrency-safe, so the host runs each alone, after its usual approval.
-  for (const tool of offer.tools) {
-    ctx.tools.register({
-      ...tool,
-      output: { schema: { type: "string" }, render: (_, text) => textBlocks(text) },
-      execute: (given, { agent, parent, signal }) =>
-        run(agent, "tool", { name: tool.name, arguments: given, nested: parent !== undefined }, signal),
-    });
-  }
-
-  ctx.inject(["commands"], ({ commands }) => {
-    for (const { prefix, ...command } of offer.commands) {
-      commands.register({
-        ...command,
-        handler: ({ agent, rawInput, commandId, signal }) =>
-          run(agent, "command", { line: prefix + rawInput, commandId, lastNotice }, signal).catch(
-            (error) => ({ kind: "error", text: `ctxfold: ${error.told ? lastNotice : error.message}` }),
-          ),
-      });
-    }
-  });
-
-  if (offer.compacts && !ctx.get("compaction")) {
-    ctx.provide("compaction", {
-      compactNow: (agent, signal, commandId) =>
-        agent.runMaintenance(async () => {
-          const result = await run(agent, "compact", { commandId }, signal);
-          await ctx.sessions.flush(agent.session);
-          return result;
-        }),
-    });
-  }
 }

@@ -12,18 +12,18 @@ from ctxfold.core.profile import Profile
 from ctxfold.core.surface import Surface
 from ctxfold.core.tokens import estimate
 from ctxfold.core.usage import Usage
-from ctxfold.engine.accounts import Accounts, Charge, Purpose, Sent
+from ctxfold.engine.accounts import Accounts, Charge, Sent
 from ctxfold.engine.calibration import MOST_REFUSALS, Lesson, RefusedRequest
-from ctxfold.hosts.dsh.setup import Setup
+from ctxfold.hosts.dsh.setup import PluginSetup
 from ctxfold.providers import read_refusal
 
-_OVERFLOWS = ("tokens", "bytes")
+_BUDGET_CODE = "CTXFOLD_BUDGET_EXHAUSTED"  # as in shim.mjs
 _PAGE_LIMIT = 24_000  # the host cuts results at 50,000 UTF-16 units, and a character may take two
 
 
 @dataclass(slots=True)
 class Traffic:
-    setup: Setup
+    setup: PluginSetup
     own_overhead: int
     config: Json = field(default_factory=dict)
     profile: Profile = field(init=False)
@@ -34,6 +34,7 @@ class Traffic:
     refusals: int = 0
     """Overflows since the last reply."""
     _known_before: Lesson | None = None
+    """What was known of the model's limits before those overflows."""
 
     def __post_init__(self) -> None:
         self.profile = self.setup.profile("", None)
@@ -45,15 +46,12 @@ class Traffic:
         return asked and min(asked, self.profile.window // 3)
 
     def conditions(self, now: float, incoming: int = 0) -> Conditions:
-        overhead = self.system_tokens + self.tool_tokens
-        conditions = self.accounts.conditions(self.profile, overhead, self.max_output, now)
+        conditions = self.accounts.conditions(self.profile, self.overhead, self.max_output, now)
         # Hiding everything would not make room for a message that is too long by itself.
         incoming = incoming if incoming < conditions.room // 2 else 0
-        window = conditions.room + overhead if self.setup.beside_native else conditions.window
         return conditions._replace(
-            window=window,
             room=conditions.room - incoming,
-            overhead=overhead + incoming,
+            overhead=self.overhead + incoming,
             can_summarize=bool(self.config),
             shortened_on_arrival=True,
             page_limit=_PAGE_LIMIT,
@@ -73,14 +71,18 @@ class Traffic:
         self.refusals = 0
 
     def failed(self, surface: Surface, time: float, failure: Json) -> None:
+        if failure.get("code") == _BUDGET_CODE:  # it was never sent
+            return
         sent, refusal = self._send(surface, time), read_refusal(failure)
         self.accounts.settle(self.accounts.issued, None, 0.0, refused=bool(refusal))
-        if not refusal or refusal.kind not in _OVERFLOWS:
+        if not refusal or not refusal.is_about_size:
             return
         model = self.accounts.model(self.profile)
         if not self.refusals or not self._known_before:
             self._known_before = Lesson(model.ceiling, model.rules)
         refused = RefusedRequest(time, sent.tokens, self.max_output, self.refusals)
+        # We cannot count a request's images here, so too many of them are taken as too much text.
+        refusal = refusal._replace(kind="tokens") if refusal.kind == "images" else refusal
         lesson = model.lesson_of(self.profile, refusal, refused)
         self.refusals = self.refusals + 1 if lesson else MOST_REFUSALS + 1
         # A limit that no request can meet would only disable the conversation.
@@ -90,8 +92,18 @@ class Traffic:
     def may_recover(self) -> bool:
         return 0 < self.refusals <= MOST_REFUSALS
 
-    def charge(self, purpose: Purpose, tokens: int, output: int = 0) -> Charge:
-        return self.accounts.charge(self.profile, purpose, tokens, output)
+    @property
+    def overhead(self) -> int:
+        return self.system_tokens + self.tool_tokens
+
+    def request_charge(self, surface: Surface) -> Charge:
+        """Return what to reserve for the next request: its prompt, and the longest reply."""
+        tokens = self.overhead + surface.tokens
+        return self.accounts.charge(self.profile, "request", tokens, self.max_output or 0)
+
+    def reserve_summary(self, tokens: int, output: int) -> None:
+        charge = self.accounts.charge(self.profile, "summary", tokens, output)
+        self.accounts.reserve(self.profile, charge)
 
     def settle(self, usage: Usage | None) -> None:
         """Close the newest call. The host makes them one at a time."""
@@ -99,11 +111,7 @@ class Traffic:
         self.accounts.settle(self.accounts.issued, usage, price)
 
     def _send(self, surface: Surface, time: float) -> Sent:
-        accounts, profile, overhead = (
-            self.accounts,
-            self.profile,
-            self.system_tokens + self.tool_tokens,
-        )
+        accounts, profile, overhead = self.accounts, self.profile, self.overhead
         tokens, seconds = overhead + surface.tokens, profile.cache_seconds
         sent = Sent(time, tokens, tokens - surface.size(surface.cached))
         own = self.own_overhead if surface.names.recall in self.tool_names else 0
@@ -111,6 +119,6 @@ class Traffic:
         # The host marks the end of each request, where the provider needs that.
         marks = [CacheMark(tokens, seconds)]
         forecast = accounts.forecast(profile, sent, marks, whole, overhead, seconds)
-        accounts.reserve(profile, self.charge("request", tokens))
+        accounts.reserve(profile, self.request_charge(surface))
         accounts.send(sent, forecast)
         return sent
