@@ -6,7 +6,7 @@ import random
 import pytest
 from support.agent import Agent
 
-from ctxfold.hosts.dsh.server import Server
+from ctxfold.hosts.dsh.server import ShimServer
 
 ATOMS = [
     *(
@@ -73,7 +73,7 @@ def test_tools_answer_any_arguments_with_text(strategy):
 
 
 def test_the_plugins_process_answers_any_line_and_stays_usable():
-    rng, server = random.Random(2), Server()
+    rng, server = random.Random(2), ShimServer()
     keys = "type data seq time surfaceOp content role id source message messages line name".split()
     methods = "step failed guard arrived tool command compact resume forget nonsense".split()
     server.answer(b'{"id": 0, "method": "hello", "config": {}}')
