@@ -91,7 +91,9 @@ def test_a_folder_gives_a_run_for_each_log_and_their_total(command, folder):
     assert report["total"]["auto"]["dollars"] == pytest.approx(sum(dollars))
     assert "torn" in runs[1]["notices"][0]
     assert "settings.json: this is not a" in result.stderr
-    assert "All 2 runs (4 requests, 4 tool calls)" in command("logs").stdout
+    printed = command("logs").stdout
+    assert "All 2 runs (4 requests, 4 tool calls)" in printed
+    assert "torn" in printed
 
 
 def test_a_damaged_file_is_named_in_a_folders_report_and_stops_it_only_if_named(command, folder):

@@ -147,14 +147,14 @@ def test_a_last_line_torn_at_any_byte_is_passed_over_with_a_notice(read):
     for cut in range(1, len(last)):
         [run] = read(whole + last[:cut])
         assert said_in(run) == as_said(logs.chat())
-        assert run.notices == ["line 6, the last, is torn and was passed over"]
+        assert run.damage == ["line 6, the last, is torn and was passed over"]
 
 
 def test_a_torn_zstd_frame_is_passed_over_with_a_notice(read):
     [run] = read(zstd_frames(jsonl(logs.dsh()))[:-9])
 
     assert len(run.steps[0].results) == 2
-    assert "torn" in run.notices[0]
+    assert "torn" in run.damage[0]
 
 
 @pytest.mark.parametrize("line", [1, 3, 4])

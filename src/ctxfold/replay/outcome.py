@@ -97,7 +97,7 @@ class Miss:
 
 
 @dataclass(slots=True)
-class Outcome:
+class ReplayOutcome:
     """One run under one strategy."""
 
     bill: Bill = field(default_factory=Bill)
@@ -127,8 +127,9 @@ class Replay:
     """The usage in the log, at the prices of `tariffs`."""
     unlogged_tokens: int
     """The part of the first prompt that the provider counted and the log does not hold."""
+    damage: Sequence[str]
     notices: Sequence[str]
-    outcomes: dict[str, Outcome]
+    outcomes: dict[str, ReplayOutcome]
     is_quoted: bool
     """Whether its edits and misses hold the text of the messages."""
 
@@ -164,9 +165,9 @@ class Findings:
         return sorted(self.replays, key=saving, reverse=True)
 
 
-def totals(replays: Sequence[Replay]) -> dict[str, Outcome]:
+def totals(replays: Sequence[Replay]) -> dict[str, ReplayOutcome]:
     """Add the runs up. A strategy that failed on any has no total."""
-    summed = {strategy: Outcome() for strategy in replays[0].outcomes}
+    summed = {strategy: ReplayOutcome() for strategy in replays[0].outcomes}
     for strategy, total in summed.items():
         outcomes = [replay.outcomes[strategy] for replay in replays]
         total.bill = sum((outcome.bill for outcome in outcomes), Bill())
@@ -175,13 +176,13 @@ def totals(replays: Sequence[Replay]) -> dict[str, Outcome]:
     return summed
 
 
-def saved(outcomes: dict[str, Outcome], strategy: str) -> float | None:
+def saved(outcomes: dict[str, ReplayOutcome], strategy: str) -> float | None:
     """Return the dollars saved against the baseline, if the strategy finished."""
     outcome = outcomes[strategy]
     return None if outcome.failure else outcomes[BASELINE].bill.dollars - outcome.bill.dollars
 
 
-def relative(outcomes: dict[str, Outcome], strategy: str) -> float | None:
+def relative(outcomes: dict[str, ReplayOutcome], strategy: str) -> float | None:
     """Return the strategy's bill as a share of the baseline's, where the two compare."""
     outcome, baseline = outcomes[strategy], outcomes[BASELINE].bill.dollars
     return None if outcome.failure or not baseline else outcome.bill.dollars / baseline

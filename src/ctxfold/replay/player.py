@@ -16,7 +16,7 @@ from ctxfold.core.tool_names import DEFAULT_NAMES
 from ctxfold.formats import FORMATS
 from ctxfold.replay.edits import EditLog
 from ctxfold.replay.needs import Needs, Sight, readable
-from ctxfold.replay.outcome import BASELINE, Bill, Miss, Outcome, Point
+from ctxfold.replay.outcome import BASELINE, Bill, Miss, Point, ReplayOutcome
 from ctxfold.replay.provider import Occasion, Receipt, ReplayedProvider
 from ctxfold.replay.run import RecordedRun, RecordedStep
 from ctxfold.replay.sizes import Sizes
@@ -46,7 +46,7 @@ class Player:
     def __init__(self, script: Script, strategy: Strategy) -> None:
         self._script, self._strategy = script, strategy
         self._occasion = script.occasions[0]
-        self._outcome = Outcome()
+        self._outcome = ReplayOutcome()
         self._bill = self._outcome.bill
         self._wire = Wire([occasion.tariff for occasion in script.occasions])
         self._sight = Sight(script.needs)
@@ -58,7 +58,7 @@ class Player:
         own = json.dumps(self._tools) + guidance if self._tools else guidance
         self._provider = ReplayedProvider(script.sizes, script.sizes.of_text(own))
 
-    def play(self) -> Outcome:
+    def play(self) -> ReplayOutcome:
         try:
             for index, step in enumerate(self._script.run.steps):
                 self._step(index, step)

@@ -70,6 +70,7 @@ def replay(
         compactions=[number for number, step, _ in numbered if step.is_compaction],
         recorded_dollars=sum(recorded) if recorded else None,
         unlogged_tokens=max(sizes.extents[0].head - sizes.logged_head, 0),
+        damage=run.damage,
         notices=[*run.notices, *_notices(run, [step for step, _ in own], sizes, options)],
         outcomes={strategy: Player(script, strategy).play() for strategy in strategies},
         is_quoted=quotes,

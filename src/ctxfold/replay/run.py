@@ -45,6 +45,8 @@ class RecordedRun:
     tools: Sequence[Json] = ()
     """The agent's own tool schemas, where the log has them."""
     notices: Sequence[str] = ()
+    damage: Sequence[str] = ()
+    """What was torn in its file, and was passed over."""
     is_made_up: bool = False
 
     @property

@@ -43,7 +43,7 @@ def read_runs(log: Log, *, compactions: bool = True) -> list[RecordedRun]:
         raise invalid(f"{place}: {damage}") from damage
     except OSError as error:
         raise invalid(f"{log}: {error.strerror}") from error
-    runs[-1] = replace(runs[-1], notices=[*notices, *runs[-1].notices])
+    runs[-1] = replace(runs[-1], damage=notices)
     return runs
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from ctxfold.replay.outcome import Findings, Miss, Outcome, Replay, relative, saved, totals
+from ctxfold.replay.outcome import Findings, Miss, Replay, ReplayOutcome, relative, saved, totals
 from ctxfold.replay.report import wording
 
 AMOUNTS = ("input_dollars", "output_dollars", "recall_dollars", "uncounted_dollars")
@@ -52,7 +52,7 @@ def _run(replay: Replay, strategy: str) -> dict[str, Any]:
     }
 
 
-def _strategies(outcomes: dict[str, Outcome]) -> dict[str, Any]:
+def _strategies(outcomes: dict[str, ReplayOutcome]) -> dict[str, Any]:
     return {
         strategy: {
             "dollars": outcome.bill.dollars,

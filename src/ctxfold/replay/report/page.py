@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ctxfold.pages import ChartLine, ChartMarker, Guide, LineChart, render
 from ctxfold.pages.charts import Colour
-from ctxfold.replay.outcome import Findings, Outcome, Replay, totals
+from ctxfold.replay.outcome import Findings, Replay, ReplayOutcome, totals
 from ctxfold.replay.report import wording
 
 COLOURS: dict[str, Colour] = {
@@ -43,7 +43,7 @@ def _charts(replay: Replay, strategy: str, anchor: str) -> list[LineChart]:
     compactions = [
         ChartMarker(n, "the agent compacted", "rule", colour="red") for n in replay.compactions
     ]
-    markers = list(_markers(finished.get(strategy, Outcome()), f"{anchor}-{strategy}"))
+    markers = list(_markers(finished.get(strategy, ReplayOutcome()), f"{anchor}-{strategy}"))
     window = Guide("window", next(iter(replay.tariffs)).profile.window)
     return [
         LineChart("Request size, in tokens", "count", sizes, [*compactions, *markers], [window]),
@@ -51,7 +51,7 @@ def _charts(replay: Replay, strategy: str, anchor: str) -> list[LineChart]:
     ]
 
 
-def _markers(outcome: Outcome, anchor: str) -> Iterator[ChartMarker]:
+def _markers(outcome: ReplayOutcome, anchor: str) -> Iterator[ChartMarker]:
     sizes = {request: point.tokens for request, point in enumerate(outcome.points, start=1)}
     for edit in outcome.edits:
         if edit.effect == "hid" and edit.cause != "repeat" and edit.request in sizes:

@@ -41,7 +41,8 @@ def _folder(findings: Findings) -> list[list[str]]:
     heading, *rows = _table(figures)
     lines = [f"{heading}   run {wording.common_folder(replays)}".rstrip()]
     for row, rank in zip(rows, ranks, strict=True):
-        lines += [f"{row}   {rank.name}", f"{' ' * len(row)}     {rank.model}: {rank.reason}"]
+        details = [f"{rank.model}: {rank.reason}", *rank.replay.damage]
+        lines += [f"{row}   {rank.name}", *(f"{' ' * len(row)}     {each}" for each in details)]
     return [
         lines,
         [f"All {len(replays):,} runs ({wording.extent(replays)}). --html has more on each."],

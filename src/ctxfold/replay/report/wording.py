@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from ctxfold.pages import DollarFormat, Saving, compact, counted, number, percent
-from ctxfold.replay.outcome import BASELINE, Findings, Outcome, Replay, totals
+from ctxfold.replay.outcome import BASELINE, Findings, Replay, ReplayOutcome, totals
 from ctxfold.replay.pricing import DEFAULT_MODEL, Tariff
 
 COLUMNS = ("strategy", "bill", "saved", "saved %", "peak tokens", "cache share", "recalls", "edits")
@@ -48,7 +48,7 @@ def baseline(findings: Findings) -> str:
     return "no management"
 
 
-def rows(outcomes: dict[str, Outcome]) -> list[list[str]]:
+def rows(outcomes: dict[str, ReplayOutcome]) -> list[list[str]]:
     """Return a row for each strategy, in the order of `COLUMNS`."""
     base = outcomes[BASELINE].bill.dollars
     dollars = DollarFormat.fitting(base, *(each.bill.dollars for each in outcomes.values()))
@@ -164,7 +164,7 @@ def recorded(replays: Sequence[Replay]) -> str:
 
 def remarks(replay: Replay) -> list[str]:
     """Return what a reader should know about one run's figures."""
-    said = list(replay.notices)
+    said = [*replay.damage, *replay.notices]
     if not replay.timed:
         said.append("the log has no times, so the cache is taken never to expire")
     elif replay.pauses:
