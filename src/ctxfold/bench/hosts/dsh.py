@@ -21,7 +21,7 @@ from inspect_ai.model import ChatMessageTool, ChatMessageUser
 from ctxfold.bench.arms.rival import log_edit
 from ctxfold.bench.design import DSH_NATIVE, Design, arm_kind, arm_settings
 from ctxfold.bench.hosts.loop import Assignment
-from ctxfold.bench.hosts.relay import TOOL_SERVER, Relay
+from ctxfold.bench.hosts.relay import TOOL_SERVER, ModelRelay
 from ctxfold.bench.hosts.toolserver import serve_tools
 from ctxfold.bench.meter import SetupFailure
 from ctxfold.core.errors import ContextError
@@ -45,7 +45,7 @@ _SWITCHED_OFF = (
 
 @asynccontextmanager
 async def open_agent(assignment: Assignment) -> AsyncIterator[DshAgent]:
-    relay = Relay(assignment.meter, [tool.name for tool in assignment.tools])
+    relay = ModelRelay(assignment.meter, [tool.name for tool in assignment.tools])
     stack, failure = ExitStack(), None
     async with BlockingPortal() as portal:
         call = partial(_call_in_trial, portal, contextvars.copy_context())
@@ -66,7 +66,7 @@ async def open_agent(assignment: Assignment) -> AsyncIterator[DshAgent]:
 
 
 class DshAgent:
-    def __init__(self, host: DeepSeekHarness, relay: Relay, assignment: Assignment) -> None:
+    def __init__(self, host: DeepSeekHarness, relay: ModelRelay, assignment: Assignment) -> None:
         self._host = host
         self._relay = relay
         self._arm = arm_kind(assignment.arm)
@@ -115,7 +115,9 @@ class DshAgent:
             self._history.append(copy)
 
 
-def _start(stack: ExitStack, assignment: Assignment, relay: Relay, call: Call) -> DeepSeekHarness:
+def _start(
+    stack: ExitStack, assignment: Assignment, relay: ModelRelay, call: Call
+) -> DeepSeekHarness:
     design, arm = assignment.meter.design, assignment.arm
     folder = Path(stack.enter_context(TemporaryDirectory(prefix="ctxfold-dsh-")))
     stack.callback(_keep_logs, folder / "home", assignment.host_logs)

@@ -29,7 +29,7 @@ _PREFIX = f"mcp__{TOOL_SERVER}__"
 _Key = tuple[str, tuple[str | None, ...]]
 
 
-class Relay:
+class ModelRelay:
     def __init__(self, meter: MeteredModel, task_tools: Sequence[str]) -> None:
         self.refusal: ContextError | None = None
         """Why the latest request failed, if it did."""

@@ -28,12 +28,12 @@ def check(path):
         self.assertLessEqual(needed, settings["deadline_ms"], "the attempts outlast deadline_ms")
     return test
 
-class Services(unittest.TestCase):
+class Deadlines(unittest.TestCase):
     pass
 
 for path in pathlib.Path("services").glob("*.toml"):
-    setattr(Services, f"test_{path.stem}", check(path))
-unittest.TextTestRunner(verbosity=2).run(unittest.TestLoader().loadTestsFromTestCase(Services))
+    setattr(Deadlines, f"test_{path.stem}", check(path))
+unittest.TextTestRunner(verbosity=2).run(unittest.TestLoader().loadTestsFromTestCase(Deadlines))
 """
 
 
