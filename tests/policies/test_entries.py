@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.coding_runs import Run, source
+from support.coding_runs import Run, numbered, source, source_lines
 
 from ctxfold.core.items import Call
 from ctxfold.policies.calls import read_arguments
@@ -208,3 +208,14 @@ def test_an_edit_that_only_deletes_says_what_went():
     edit = {"path": "a.go", "old_string": "type session struct {\n}", "new_string": ""}
 
     assert 'old_string="type session struct {…" (2 lines)' in entries(("edit", edit, "ok"))
+
+
+def test_an_editors_confirmation_stays_and_its_listing_goes():
+    def edit(number):
+        arguments = {"path": "a.py", "old_string": f"n = {number}", "new_string": f"k = {number}"}
+        return "edit", arguments, f"The file has been updated:\n{numbered(source_lines(number))}"
+
+    notes = entries(*map(edit, range(5)))
+
+    assert notes.count("→ `The file has been updated:`") == 5
+    assert "merge(" not in notes

@@ -1,10 +1,16 @@
 """The passages that a fold keeps, and what it says of those that later steps replaced."""
 
+import json
 import random
 import re
 
 import pytest
 from support.coding_runs import Run, numbered, source, source_lines
+
+from ctxfold.core.edits import Note, Replace
+from ctxfold.core.items import Call, Item
+from ctxfold.core.surface import Surface
+from ctxfold.policies.fold_text import FoldText, with_excerpts
 
 LINES = source_lines("router", 20)
 GONE, NEW = LINES[8], "    audit_trail.append(the_replacement_of_line_nine)"
@@ -95,9 +101,9 @@ def test_the_newest_text_that_the_agent_wrote_is_kept_by_default():
     assert written in excerpts(run)
 
 
-def test_a_later_fold_leaves_earlier_notes_alone_and_says_what_it_outdates():
+def test_a_later_fold_leaves_earlier_notes_of_steps_alone():
     run = folded(READ)
-    before = run.notes()
+    before = run.notes()[:-1]
     run.browse(1)
     run.step("ok", tool="edit", path="src/router.py", old_string=GONE, new_string=NEW)
     for number in range(120):
@@ -106,8 +112,22 @@ def test_a_later_fold_leaves_earlier_notes_alone_and_says_what_it_outdates():
     after = run.notes()
 
     assert "cost" in run.causes()
-    assert after[: len(before)] == before
-    assert "quotes of router.py is older than this change" in "".join(after[len(before) :])
+    assert after[: len(before)] == before != []
+
+
+def test_a_fold_says_which_excerpts_of_a_note_that_stays_it_outdates():
+    def step(name, result, **arguments):
+        call = Call(name, name, json.dumps({"path": "src/router.py", **arguments}))
+        return [Item("assistant", "", calls=(call,)), Item("result", result, call_id=name)]
+
+    surface = Surface()
+    surface.extend([*step("read", GONE), *step("edit", "ok", old_string=GONE, new_string=NEW)])
+    text = with_excerpts(FoldText(surface, 0).steps(1, 2), "n1", f"From m0002 router.py:\n{GONE}")
+    surface.apply(Replace("m0001", "m0001", Note("n1", "fold", text), "cost"))
+
+    later = FoldText(surface, 1).steps(3, 4)
+
+    assert "the note on m0001-m0002 quotes of router.py is older than this change" in later
 
 
 def random_work(rng):

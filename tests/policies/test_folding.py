@@ -105,9 +105,7 @@ def test_the_file_being_edited_is_kept_with_its_indentation_and_files_read_in_pa
 
     kept = run.notes()[-1]
 
-    assert (
-        "From m0043 read src/router.py, without the lines that later edits replaced:\n```\n" in kept
-    )
+    assert "From m0043 read src/router.py; later edits replaced none of these lines:\n```\n" in kept
     assert numbered(ROUTER[2:], first=3) in kept
     assert not any(line in kept for line in source_lines(1, 80))
 

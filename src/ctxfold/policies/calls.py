@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import string
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from ctxfold.core.quoting import one_line
 
 _LONGEST_SHORT = 400
 _OPENING = 200
+_WORD = string.ascii_letters + string.digits + "_"
 _MOST_PATHS = 8
 _LONGEST_REMEMBERED = 2_000
 _COMMAND_KEYS = ("command", "cmd", "commands")
@@ -109,7 +111,7 @@ def _paths(strings: list[tuple[str, str]], command: str) -> Iterator[str]:
     else:
         # A script has no argument for its file, but names it near the start.
         for text in [command] if command else [text for _, text in strings[:_MOST_PATHS]]:
-            yield from _PATH.findall(text[: _OPENING if is_long(text) else None])
+            yield from _PATH.findall(text[:_OPENING].rstrip(_WORD) if is_long(text) else text)
 
 
 def _only_reads(name: str, command: str) -> bool:

@@ -67,12 +67,13 @@ class Entries:
 
     def outcome(self, result: Item) -> Outcome:
         assert result.answers
-        outcome = read_outcome(result, self._boilerplate.of(result.answers.name))
-        is_edit = (
+        if (
             result in self._revisions.by_result
             and " " not in read_arguments(result.answers).command
-        )
-        return outcome.without_listing() if is_edit and len(outcome.lines) > 3 else outcome
+        ):
+            # An editor's confirmation is all that it has to say, however often it says it.
+            return read_outcome(result).without_listing()
+        return read_outcome(result, self._boilerplate.of(result.answers.name))
 
     def write(self, result: Item) -> str:
         call = result.answers

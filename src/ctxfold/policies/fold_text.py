@@ -84,9 +84,8 @@ class FoldText:
 
 def with_excerpts(note: str, ref: str, excerpts: str) -> str:
     """Add the excerpts, and label the note, so that a pointer can name it as its source."""
-    labelled = note.replace(
-        "your steps", f"note {ref}, ending in parts of earlier steps too; your steps", 1
-    )
+    labelled = note.replace("your steps", f"note {ref}, your steps", 1)
+    labelled = labelled.replace("; use", ", then excerpts from all folded steps; use", 1)
     return f"{labelled}\n{_EXCERPTS}\n{excerpts}"
 
 

@@ -38,7 +38,8 @@ _JSON_EXIT = re.compile(r'(?<!\\)"exit_code": ?(-?\d{1,4})')
 _JSON_OUTPUT = re.compile(r'"output": ?"((?:[^"\\]++|\\.)*+)"')
 _ESCAPED_LINE = re.compile(r"(?=.)((?:[^\\]++|\\[^n])*+)(?:\\n|$)")
 _BOOKKEEPING = re.compile(
-    r"\W*(?:(?:chunk|request|trace|span|correlation)[ _-]?id|(?:wall|elapsed|execution) time"
+    r"</?(?:output|stdout|result|content)>"
+    r"|\W*(?:(?:chunk|request|trace|span|correlation)[ _-]?id|(?:wall|elapsed|execution) time"
     r"|(?:\w+ )?token count|elapsed|latency|took)\W+[\w.-]+(?: ?(?:ms|s|seconds))?\W*",
     re.IGNORECASE,
 )
@@ -112,12 +113,8 @@ class Outcome(NamedTuple):
             return []
         for _, line in self.lines:
             if found := DEFINITION.match(line):
-                start = found.start("head")
-                return [
-                    _clipped(line[start:], characters // 3)._replace(
-                        cut_before=True, cut_after=True
-                    )
-                ]
+                head = _part(line[found.start("head") :], 0, characters // 3)
+                return [Quote(head.text, cut_before=True, cut_after=True)]
         chosen = {}
         for row, line in self.lines if len(self.lines) <= _FEW_LINES else ():
             if line.strip() and not _HINT.fullmatch(line):
@@ -128,7 +125,8 @@ class Outcome(NamedTuple):
 
     def without_listing(self) -> Outcome:
         """Leave out the numbered lines with which an editor shows the file that it changed."""
-        return self._replace(lines=_trimmed([x for x in self.lines if not _LISTED.match(x[1])]))
+        rest = _trimmed([(row, line) for row, line in self.lines if not _LISTED.match(line)])
+        return self._replace(lines=rest or self.lines)
 
     def ending(self, characters: int) -> list[Quote]:
         """Pick the lines that best say how the call ended, within about so many characters."""

@@ -205,8 +205,10 @@ def _revision(result: Item, call: Call) -> Revision | None:
 
 
 def _shell_revision(result: Item, command: str, paths: tuple[str, ...]) -> Revision | None:
+    outcome = read_outcome(result)
     if paths and _HEREDOC.search(command):
-        return Revision(result, paths[:1], content=_lines([command]))
+        never_ran = outcome.seems_refused and outcome.exit_code is None
+        return Revision(result, paths[:1], content=None if never_ran else _lines([command]))
     if paths and _SCRIPT_WRITES.search(command):
         return Revision(result, paths)
     # What follows "<<" is a text, such as a commit message, and holds no commands.
@@ -215,7 +217,7 @@ def _shell_revision(result: Item, command: str, paths: tuple[str, ...]) -> Revis
     targets = [target for part in parts for target in _REDIRECTION.findall(part)]
     written = tuple(path for path in paths if path in targets or any(path in w for w in writing))
     deletes = not set(targets) & set(paths) and all(map(_DELETION.match, writing))
-    content = frozenset[str]() if deletes and not read_outcome(result).failed else None
+    content = frozenset[str]() if deletes and not outcome.failed else None
     return Revision(result, written, content=content) if written else None
 
 

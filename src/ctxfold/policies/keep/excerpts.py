@@ -101,7 +101,6 @@ class Sources:
         items = surface.transcript[seen.texts[0].item.number - 1 :]
         self._revisions = Revisions(items)
         self._results = {id(item.answers): item for item in items if item.answers}
-        self._newest = items[-1].ref
         self._made: dict[int, Source | None] = {}
 
     def of(self, index: int) -> Source | None:
@@ -141,13 +140,13 @@ class Sources:
                 return f"{what}, which {'FAILED' if outcome.failed else 'reported a problem'}:"
         if later := self._revisions.after(result):
             if all(revision.is_followed for revision in later):
-                return f"{what}, without the lines that later edits replaced:"
+                return f"{what}; later edits replaced none of these lines:"
             return f"{what}, {self._revisions.caveat(result)}:"
         repeat = self._revisions.repeat_of(result)
         if text.origin == Origin.RESULT and repeat and repeat.text != result.text:
             return f"{what}, older than {repeat.ref}, the same call again:"
         # The note may stay long after this fold, so it says nothing of what comes later.
-        return f"{what}, with no edit seen up to {self._newest}:" if files else f"{what}:"
+        return f"{what}, with no edit seen when it was folded:" if files else f"{what}:"
 
 
 def write_excerpts(spans: Mapping[Source, list[Span]]) -> str:
