@@ -40,3 +40,12 @@ def test_a_shortened_path_leads_to_the_call_that_has_it_whole(run):
 )
 def test_an_ellipsis_that_is_not_ours_passes(run, text):
     assert check(run, text) is None
+
+
+def test_the_gap_in_a_shortened_paste_is_refused():
+    run = Run(window=8_000)
+    run.history += [{"role": "user", "content": source(1, 400)}]
+
+    gap = next(line for line in run.shown().split("\n") if "characters left out" in line)
+
+    assert "with the ref m0002" in check(run, gap)

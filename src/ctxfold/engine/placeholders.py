@@ -18,6 +18,7 @@ _CUT_TEXT = re.compile(rf"{CUT}/[^\s\"']{{3,200}}|[^\n{CUT}]{{12}}{CUT}|{CUT} \(
 _PLACEHOLDER = re.compile(r"\[ctxfold[:,][^\n]{1,500}")
 _REF = re.compile(r"\bm\d{1,9}(?:-m\d{1,9})?\b")
 _ENTRY = re.compile(r"^\[m(\d{1,9}) ", re.MULTILINE)
+_CUT_MIDDLE = re.compile(r"\[ctxfold: \d+ characters left out to fit; ")
 _MOST_CHECKED = 50
 
 
@@ -74,6 +75,9 @@ def _originals(surface: Surface, unit: Unit) -> Iterator[str]:
 
 def _own_lines(surface: Surface) -> set[str]:
     lines = {unit.items[0].text.partition("\n")[0] for unit in surface.notes.values()}
+    for note in surface.notes.values():  # a note may quote a message without its middle
+        marks = _PLACEHOLDER.findall(note.items[0].text)
+        lines.update(line for line in marks if _CUT_MIDDLE.match(line))
     hidden = (unit for note in surface.notes.values() for unit in note.covers)
     for unit in (*surface.units, *hidden):
         for item in unit.items:
