@@ -58,7 +58,20 @@ def test_claude_codes_base_url_is_found_where_it_would_look():
         write(path, base_url(len(path)))
         assert found() == f"http://{len(path)}"
     assert found("--setting-sources", "user") == "http://23"
+    assert found("--restricted") == "http://shell"
     assert found("--settings", json.dumps(base_url("flag"))) == "http://flag"
+
+
+@pytest.mark.parametrize("folder", ["~/work/inner", "~/worktree"])
+def test_claude_codes_local_settings_are_those_of_the_main_checkout(folder, monkeypatch):
+    write(".claude/settings.local.json", base_url("root"))
+    write(".git/HEAD", "")
+    Path("inner").mkdir()
+    Path("../worktree").mkdir()
+    Path("../worktree/.git").write_text("gitdir: ../work/.git/worktrees/other\n")
+    monkeypatch.chdir(Path(folder).expanduser())
+
+    assert launch("claude", "-p").routes.anthropic == "http://root"
 
 
 def test_a_project_that_is_not_trusted_cannot_have_the_key_sent_to_itself():

@@ -15,6 +15,7 @@ from support.proxy import LONG, MadeUpAgent, eventually, running_proxy
 from ctxfold import Context
 from ctxfold.providers import read_usage
 from ctxfold.proxy import calls, limits
+from ctxfold.proxy.tools import SETTINGS
 from ctxfold.scripted import Reply, ScriptedModel, ToolCall
 from ctxfold.store import SessionLog, open_database
 
@@ -102,9 +103,10 @@ def test_what_is_folded_can_be_recalled_by_the_name_that_the_notes_use(proxy, mo
         ("anthropic", {}, {"tools": [{"name": "mcp__memory__recall"}]}),
         ("anthropic", {}, {"tools": [{"name": "mcp__ctxfold__recall", "defer_loading": True}]}),
         ("responses", {"x-openai-subagent": "guardian"}, {}),
+        ("responses", {"authorization": "AWS4-HMAC-SHA256 x"}, {}),
         ("responses", {}, {"previous_response_id": "resp_1"}),
     ],
-    ids=["no tools", "another recall", "deferred", "reviewer", "stored by the provider"],
+    ids=["no tools", "another recall", "deferred", "reviewer", "signed", "stored by the provider"],
 )
 def test_a_request_that_is_not_ours_to_fold_goes_out_as_it_came(proxy, model, api, headers, fields):
     agent = MadeUpAgent(proxy, api, LONG)
@@ -154,6 +156,15 @@ def test_a_subagent_recalls_its_own_history(proxy):
     childs, parents = (proxy.call("recall", {"ref": "m0003"}, **meta) for meta in reversed(ids))
 
     assert child.text(0) in childs and parent.text(0) in parents
+
+
+def test_a_call_that_names_its_thread_is_answered_from_that_thread(proxy):
+    agents = [MadeUpAgent(proxy, "responses", 2) for _ in range(2)]
+    for agent in agents:
+        agent.send()
+
+    assert all(a.text(0) in proxy.call("recall", {"ref": "m0003"}, threadId=a.id) for a in agents)
+    assert "no such tool" in proxy.call("compress", {}, threadId=agents[0].id)
 
 
 def test_fifty_conversations_that_make_one_call_without_ids_each_get_their_own(proxy, monkeypatch):
@@ -251,6 +262,20 @@ def test_usage_is_raised_only_once_the_agents_own_history_nears_its_window(
 
     assert reported(4 * own_tokens) == model.requests[-1].prompt_tokens < own_tokens / 2
     assert 0.95 * own_tokens < reported(own_tokens) < 1.3 * own_tokens
+
+
+def test_the_provider_gets_the_requests_that_the_library_would_send(proxy, model):
+    agent = MadeUpAgent(proxy)
+    config = SETTINGS | {"tools.prefix": "mcp__ctxfold__"}
+    with Context(":memory:", format="anthropic", config=config) as context:
+        for _ in range(LONG // 6):
+            agent.browse(6)
+            usage = json.loads(agent.send().body)["usage"]
+            request = context.prepare_body(agent.body())
+            request.record(usage)
+
+            assert model.requests[-1].body == request.body
+    assert agent.text(0) not in model.requests[-1].text
 
 
 def test_shadow_sends_the_agents_bytes_and_says_what_it_would_have_saved(model, tmp_path):

@@ -11,7 +11,7 @@ import time
 import psutil
 import pytest
 from support.coding_runs import source_lines
-from support.proxy import eventually, refusing_writes
+from support.proxy import eventually, refusing_writes, running_proxy
 from support.real_agents import KEY, ClaudeCode, Codex, Director, Opencode, Pi, only_loopback
 
 from ctxfold.scripted import ScriptedModel
@@ -165,8 +165,7 @@ def test_a_forked_subagent_inherits_the_folds(stage):
 
 @on(*ALL)
 def test_the_agent_compacts_before_its_history_outgrows_the_window_and_refs_survive(stage):
-    stage.model.window = 272_000 if isinstance(stage.agent, Codex) else 200_000
-    flags = ["--model", "claude-sonnet-4-5"] if isinstance(stage.agent, ClaudeCode) else []
+    stage.model.window, flags = stage.agent.small_window()
     seen = {"steps": 0}
 
     def start():
@@ -176,7 +175,7 @@ def test_the_agent_compacts_before_its_history_outgrows_the_window_and_refs_surv
 
     def grow():
         yield
-        for _ in range(5 if isinstance(stage.agent, Pi) else 70):  # pi compacts between prompts
+        for _ in range(2 if isinstance(stage.agent, Pi) else 70):  # pi compacts between prompts
             seen["steps"] += 1
             yield stage.part(seen["steps"], lines=300)
             if stage.director.summaries:
@@ -207,14 +206,14 @@ def test_a_run_survives_a_cut_stream_an_overflow_and_a_broken_engine(stage):
     def main():
         yield
         yield stage.part(0, tea="oolong")
-        yield from stage.read(range(1, 30), lines=80)
+        yield from stage.read(range(1, 12), lines=200)
         stage.cut_next_stream = True
         request = yield stage.part(30)
         assert not stage.cut_next_stream
         stage.model.window = request.prompt_tokens
         request = yield from stage.read([31], lines=80)
         stage.model.window = None
-        assert "oolong" not in request.text
+        assert "oolong" not in request.text and not stage.director.summaries
         with refusing_writes(stage.agent.store):
             request = yield stage.part(32)
         assert "oolong" in request.text
@@ -228,7 +227,31 @@ def test_a_run_survives_a_cut_stream_an_overflow_and_a_broken_engine(stage):
 
     assert "Sent the agent's own request, as ctxfold failed: The store" in output
     assert any(request.status == 400 for request in stage.model.requests)
-    assert not stage.director.summaries
+
+
+@on(ClaudeCode, Pi)
+def test_shadow_mode_leaves_the_requests_as_the_agent_makes_them(stage):
+    def main():
+        seen.append((yield))
+
+    seen = []
+    stage.run(main(), wrap=None)
+    output = stage.run(main(), wrap=["--shadow", "--upstream", stage.model.base_url])
+
+    assert "Followed 1 of 1 model request in shadow mode" in output
+    assert seen[0].body["tools"] == seen[1].body["tools"]
+    assert len(seen[0].messages) == len(seen[1].messages)
+
+
+@on(ClaudeCode)
+def test_the_users_own_mcp_servers_stay(stage, tmp_path):
+    def main():
+        request = yield
+        assert {"mcp__mine__recall", "mcp__ctxfold__recall"} <= set(request.tool_names)
+
+    with running_proxy(tmp_path / "other.db", stage.model.base_url) as other:
+        servers = {"mine": {"type": "http", "url": f"{other.url}/mcp", "alwaysLoad": True}}
+        stage.run(main(), flags=["--mcp-config", json.dumps({"mcpServers": servers})])
 
 
 @on(ClaudeCode, Codex)

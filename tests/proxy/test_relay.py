@@ -3,7 +3,9 @@
 import gzip
 import json
 import os
+import shutil
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -239,6 +241,32 @@ def test_an_upstream_that_is_down_gives_an_error_that_names_it_and_no_key(proxy)
 
     assert answer.status == 502 and b"No answer from 127.0.0.1" in answer.body
     assert "hush" not in f"{answer} {proxy.report.warnings}"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
+@pytest.mark.parametrize("is_trusted", [False, True])
+def test_an_upstreams_certificate_must_be_one_that_the_agent_would_trust(
+    tmp_path, monkeypatch, is_trusted
+):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test"
+    command += " -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True)
+    tls, secure = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), RawUpstream()
+    tls.load_cert_chain(certificate, key)
+    secure.socket = tls.wrap_socket(secure.socket, server_side=True)
+    secure.reply(b"ok")
+    monkeypatch.setenv("NODE_EXTRA_CA_CERTS", str(certificate) if is_trusted else "")
+
+    with (
+        secure,
+        running_proxy(tmp_path / "agents.db", secure.url.replace("http", "https")) as proxy,
+    ):
+        answer = post(f"{proxy.url}/anthropic/v1/models", method="GET")
+
+    assert (answer.status, len(secure.received)) == ((200, 1) if is_trusted else (502, 0))
+    assert is_trusted or b"certificate" in answer.body.lower()
 
 
 def test_a_proxy_behind_another_tells_it_not_to_fold_again(proxy, upstream, tmp_path):

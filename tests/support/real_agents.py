@@ -131,6 +131,10 @@ class ClaudeCode(RealAgent):
         settings = {"env": {"ANTHROPIC_BASE_URL": self.url}, "permissions": permissions}
         self.write(".claude/settings.json", settings)
 
+    def small_window(self):
+        """Return the window of the agent's model, made small where that is easy, and flags."""
+        return 200_000, ["--model", "claude-sonnet-4-5"]
+
     def skip_introduction(self):
         state = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": [KEY[-20:]]}}
         state["projects"] = {str(self.work): {"hasTrustDialogAccepted": True}}
@@ -168,6 +172,9 @@ class Codex(RealAgent):
             "analytics.enabled = false\nfeedback.enabled = false\n"
         )
         self.write(".codex/config.toml", self.config)
+
+    def small_window(self):
+        return 272_000, []
 
     def skip_introduction(self):
         config = self.config.replace("danger-full-access", "read-only")
@@ -219,6 +226,11 @@ class Opencode(RealAgent):
         config["provider"] = {"anthropic": {"options": options}}
         self.write(".config/opencode/opencode.json", config)
 
+    def small_window(self):
+        models = {"claude-sonnet-4-5": {"limit": {"context": 80_000, "output": 8_000}}}
+        self.write("work/opencode.json", {"provider": {"anthropic": {"models": models}}})
+        return 80_000, []
+
     def arguments(self, prompt, mode, flags):
         modes = {"new": [], "resume": ["--continue"], "fork": ["--continue", "--fork"]}
         return ["run", *modes[mode], *flags, prompt]
@@ -241,11 +253,15 @@ class Pi(RealAgent):
 
     name, prefix = "pi", "ctxfold_"
 
-    def set_up(self):
+    def set_up(self, window=200_000):
         self.environment |= {"PI_OFFLINE": "1", "PI_TELEMETRY": "0", "PI_SKIP_VERSION_CHECK": "1"}
         provider = {"baseUrl": f"{self.url}/v1", "api": "openai-completions", "apiKey": KEY}
-        provider["models"] = [{"id": "house-model", "contextWindow": 200_000}]
+        provider["models"] = [{"id": "house-model", "contextWindow": window}]
         self.write(".pi/agent/models.json", {"providers": {"house": provider}})
+
+    def small_window(self):
+        self.set_up(60_000)
+        return 60_000, []
 
     def arguments(self, prompt, mode, flags):
         logs = sorted(self.home.glob(".pi/agent/sessions/*/*.jsonl"))

@@ -1,18 +1,18 @@
 """Ties each MCP call of our tools to the conversation whose model made it.
 
-An MCP call does not name its conversation. So the calls are noted as replies pass, and are found
-again by their id or, for clients that send none, by their arguments.
+Few MCP clients name the conversation. So the calls are noted as replies pass, and are found again
+by their id or, for clients that send none, by their arguments.
 """
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ctxfold.core.errors import Refused
 from ctxfold.core.items import Json
+from ctxfold.proxy.agents import Caller
 from ctxfold.proxy.replies import RepliedCall
 
 _MOST_CALLS = 1_000
@@ -50,9 +50,11 @@ class ExpectedCalls:
         """Drop the calls of a conversation that has moved on without making them."""
         self._settle([each for each in self._expected if each.conversation == conversation])
 
-    def claim(self, name: str, arguments: Json, ids: Collection[str]) -> str:
+    def claim(self, name: str, arguments: Json, caller: Caller) -> str:
         """Return the conversation that made a call. Never guess between two."""
-        by_id = [each for each in self._expected if each.call.id in ids]
+        if caller.conversation:
+            return caller.conversation
+        by_id = [each for each in self._expected if each.call.id == caller.call_id]
         equal = [each for each in by_id or self._expected if each.matches(name, arguments)]
         found = equal or by_id
         if not found:

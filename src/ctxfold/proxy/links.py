@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 from ctxfold.formats import Format
 from ctxfold.store import Database
 
+_LONGEST_OPENING = 32
+"""In messages. It bounds the work for a conversation that calls no tool."""
 _TABLE = """
 CREATE TABLE IF NOT EXISTS ctxfold_proxy_links (
     name TEXT PRIMARY KEY, session TEXT NOT NULL, opening TEXT NOT NULL
@@ -27,17 +29,17 @@ class Link(NamedTuple):
 
 
 def opening_of(format: Format, history: Sequence[Any]) -> str:
-    """Return a digest of a history up to its first tool call, or "" if it has none.
+    """Return a digest of a history up to its first tool call, or "" if it has none yet.
 
     The provider makes up the call's id, so only forks have the same opening.
     """
     digest = sha256()
-    for item in (item for message in history for item in format.read(message)):
+    for item in (item for message in history[:_LONGEST_OPENING] for item in format.read(message)):
         if item.role in ("user", "assistant"):
             digest.update(ascii((item.text, item.calls)).encode())
         if item.calls:
             return digest.hexdigest()[:32]
-    return ""
+    return digest.hexdigest()[:32] if len(history) >= _LONGEST_OPENING else ""
 
 
 class Links:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -108,13 +109,13 @@ class Manager:
 
     def run_tool(self, name: str, tool: str, arguments: Json) -> str:
         if not (conversation := self._conversations.get(name)):
-            raise invalid("the conversation is no longer open")
+            raise invalid("it does not have this conversation open")
         with conversation.lock:
             return conversation.run_tool(tool, arguments)
 
     def keep_tidy(self) -> None:
         """Delete the conversations that have expired, now and every day."""
-        providers.look_up("claude")  # loads the price list before the first request needs it
+        _warm_up()
         while True:
             try:
                 with closing(self._open_store()) as database:
@@ -160,6 +161,12 @@ class Manager:
             counted = None  # A gateway's odd usage must not fail the conversation's next request.
         request.record(counted)
         self._count(request.dollars)
+
+
+def _warm_up() -> None:
+    """Load what the library loads on first use, so that no request waits for it."""
+    providers.look_up("claude")
+    import_module("ctxfold.policies.keep.selection")
 
 
 def _outgoing(name: str, incoming: Incoming, body: Json) -> Outgoing:

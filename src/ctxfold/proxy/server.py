@@ -18,7 +18,8 @@ from ctxfold.core.errors import Refused
 from ctxfold.core.items import Json
 from ctxfold.loopback import ADDRESS
 from ctxfold.proxy import limits, peers
-from ctxfold.proxy.agents import AGENTS, sender_of
+from ctxfold.proxy.agents import caller_of, sender_of
+from ctxfold.proxy.agents.description import TOOLS
 from ctxfold.proxy.apis import api_at
 from ctxfold.proxy.codings import TooLarge
 from ctxfold.proxy.exchange import ModelExchange, Services
@@ -54,6 +55,7 @@ async def serving(
         auto_decompress=False,
         handler_cancellation=True,
         max_field_size=limits.HEADER_BYTES,
+        read_bufsize=2**21,
         shutdown_timeout=0.1,
     )
     await runner.setup()
@@ -145,9 +147,9 @@ class _Handler:
 
     async def _run_tool(self, name: str, arguments: Json, meta: Mapping[str, Any]) -> str:
         services = self._services
-        fields = [agent.call_id_field for agent in AGENTS.values()]
-        ids = [str(value) for field, value in meta.items() if field in fields]
-        conversation = services.calls.claim(name, arguments, ids)
+        if name not in TOOLS:
+            raise Refused(f"There is no such tool; there are {' and '.join(TOOLS)}.")
+        conversation = services.calls.claim(name, arguments, caller_of(meta))
         try:
             text: str = await services.worker.call(
                 conversation, "run_tool", conversation, name, arguments

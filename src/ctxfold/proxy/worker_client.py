@@ -23,6 +23,8 @@ _RESTART_SECONDS = 2.0
 _OVERDUE_SECONDS = 60.0
 """A call that is this much too late is taken to hang for good, and its process is replaced."""
 _CLOSING_SECONDS = 5.0
+_PIPE_BYTES = 2**20
+"""The most that Linux allows by default. Most requests then cross in one write."""
 
 
 @dataclass(slots=True)
@@ -98,6 +100,7 @@ class WorkerClient:
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.DEVNULL,
+                pipesize=_PIPE_BYTES,
                 limit=limits.BODY_BYTES,
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
             )

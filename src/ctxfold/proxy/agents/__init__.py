@@ -30,6 +30,24 @@ class Sender(NamedTuple):
         return AGENTS.get(self.client_name, OTHER_CLIENT)
 
 
+class Caller(NamedTuple):
+    """What an MCP call's `_meta` says about where it comes from."""
+
+    call_id: str | None = None
+    conversation: str | None = None
+
+
+def caller_of(meta: Mapping[str, object]) -> Caller:
+    caller = Caller()
+    for agent in AGENTS.values():
+        if agent.call_id_field in meta:
+            caller = caller._replace(call_id=str(meta[agent.call_id_field]))
+        field, format = agent.conversation_field or ("", "")
+        if meta.get(field):
+            caller = caller._replace(conversation=f"{agent.name}/{meta[field]}/{format}")
+    return caller
+
+
 def sender_of(
     headers: Mapping[str, str], path: str, format: str, configured_window: int | None
 ) -> Sender:
@@ -39,6 +57,8 @@ def sender_of(
     # An agent that changes to another API rewrites its history, which is then stored apart.
     conversation = "/".join([client.name, *ids, format]) if ids else None
     kind = "compaction" if path.endswith(COMPACT) else client.kind(headers)
+    if headers.get("authorization", "").startswith("AWS4-"):
+        kind = "untouched"  # the signature covers the body
     stated = headers.get("x-ctxfold-window", "")
     window = int(stated) if stated.isdecimal() and len(stated) < 10 else None
     return Sender(client.name, conversation, kind, window or configured_window)

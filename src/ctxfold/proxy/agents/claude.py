@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from ctxfold.core.errors import invalid
@@ -101,28 +101,37 @@ def _given_settings(value: str) -> Json:
 
 def _saved_settings(invocation: Invocation) -> list[Json]:
     """Return the settings in Claude Code's files, the weakest first."""
-    chosen = invocation.environment.get("CLAUDE_CONFIG_DIR")
+    arguments, chosen = invocation.arguments, invocation.environment.get("CLAUDE_CONFIG_DIR")
     state = _read(Path(chosen or Path.home(), ".claude.json"))
+    users_file = Path(chosen or Path.home() / ".claude", "settings.json")
+    folders = [Path.cwd(), _repository(Path.cwd())]
     files = {
-        "user": Path(chosen or Path.home() / ".claude", "settings.json"),
-        "project": Path(".claude/settings.json").absolute(),
-        "local": Path(".claude/settings.local.json").absolute(),
+        "user": [users_file],
+        "project": [Path.cwd() / ".claude/settings.json"],
+        "local": [folder / ".claude/settings.local.json" for folder in folders],
     }
-    sources = take_option(invocation.arguments, "--setting-sources").values
-    layers = [{"env": state.get("env", {})}]
-    for source, file in files.items():
-        if not sources or source in sources[-1].replace(" ", "").split(","):
-            layers.append(_read(file))
-            redirects = _BASE_URL in layers[-1].get("env", {}) and file != files["user"]
-            if redirects and not _is_trusted(state, invocation.arguments):
+    sources = take_option(arguments, "--setting-sources").values or [",".join(files)]
+    wanted = "" if "--restricted" in arguments else sources[-1]
+    used = [file for source in files if source in wanted for file in files[source]]
+    layers = {file: _read(file) for file in used}
+    # A cloned project must not get the user's key before Claude Code itself would send it.
+    projects = [state.get("projects", {}).get(folder.as_posix(), {}) for folder in folders]
+    is_trusted = any(project.get("hasTrustDialogAccepted") for project in projects)
+    if not (is_trusted or {"-p", "--print"} & set(arguments)):
+        for file, layer in layers.items():
+            if file != users_file and _BASE_URL in layer.get("env", {}):
                 raise CannotWrap(f"{file} sets {_BASE_URL}, and you have not trusted this folder")
-    return layers
+    return [{"env": state.get("env", {})}, *layers.values()]
 
 
-def _is_trusted(state: Json, arguments: Sequence[str]) -> bool:
-    """A cloned project must not get the user's key before Claude Code itself would send it."""
-    project = state.get("projects", {}).get(Path.cwd().as_posix(), {})
-    return bool(project.get("hasTrustDialogAccepted") or {"-p", "--print"} & set(arguments))
+def _repository(folder: Path) -> Path:
+    """Return the root of the main checkout that `folder` belongs to, or else `folder`."""
+    root = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+    if (root / ".git").is_file():
+        link = (root / ".git").read_text("utf-8").removeprefix("gitdir:").strip()
+        if (admin := (root / link).resolve()).parent.name == "worktrees":
+            return admin.parents[2]
+    return root
 
 
 def _read(file: Path) -> Json:

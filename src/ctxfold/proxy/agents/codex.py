@@ -119,4 +119,5 @@ AGENT = Agent(
     summary_pattern=rb'"type": ?"compaction"|Another language model started to solve this problem',
     window=272_000,
     call_id_field="callId",
+    conversation_field=("threadId", "responses"),
 )

@@ -63,6 +63,8 @@ class Client:
     """The most tokens that the agent lets its history have, whatever the model could take."""
     call_id_field: str | None = None
     """The field of an MCP call's `_meta` that has the id of the model's call."""
+    conversation_field: tuple[str, str] | None = None
+    """The field there that has the conversation's id, and the format of such a conversation."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
