@@ -244,3 +244,12 @@ def test_a_shuffled_history_with_odd_text_replays_under_every_strategy(command, 
 
     assert result.exit_code == 0, result.output
     assert json.loads(result.stdout)["total"]["auto"]["over_window"] == 0
+
+
+def test_a_log_may_come_through_a_pipe(command):
+    reading, writing = os.pipe()
+    with open(reading, "rb"):
+        with open(writing, "wb") as pipe:
+            pipe.write(jsonl(logs.opencode()))
+
+        assert formats(command(f"/dev/fd/{reading}", "--json")) == ["opencode"]

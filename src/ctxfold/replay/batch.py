@@ -20,6 +20,7 @@ from ctxfold.core.errors import ContextError, invalid
 from ctxfold.replay.outcome import Findings, Replay
 from ctxfold.replay.readers import Log, find_logs, read_runs
 from ctxfold.replay.replayer import ReplayOptions, replay
+from ctxfold.replay.run import RecordedRun
 
 BAR = "{desc} {percentage:3.0f}% {bar} [{elapsed}<{remaining}]"
 SHOWN_AFTER_SECONDS = 0.5
@@ -39,6 +40,8 @@ class _Plan:
     name: str
     fingerprints: list[str]
     began: float
+    held: RecordedRun | None
+    """The run itself, if it came through a pipe and cannot be read again."""
     copied: set[str] = field(default_factory=set)
     original: str = ""
     """A run that holds all of this one, which is then passed over."""
@@ -115,7 +118,12 @@ def replay_paths(
 
 def _survey(options: ReplayOptions, task: _Task) -> list[_Plan]:
     return [
-        _Plan(run.name, [step.fingerprint for step in run.steps], run.steps[0].time or 0)
+        _Plan(
+            name=run.name,
+            fingerprints=[step.fingerprint for step in run.steps],
+            began=run.steps[0].time or 0,
+            held=run if task.log.path.is_fifo() else None,
+        )
         for run in read_runs(task.log, compactions=options.as_it_ran)
     ]
 
@@ -123,12 +131,13 @@ def _survey(options: ReplayOptions, task: _Task) -> list[_Plan]:
 def _replay(options: ReplayOptions, task: _Task) -> list[Replay]:
     if all(plan.original for plan in task.plans):
         return []
-    # A log that is still being written may have gained a run since the survey.
-    runs = zip(read_runs(task.log, compactions=options.as_it_ran), task.plans, strict=False)
+    runs = [plan.held for plan in task.plans if plan.held]
+    runs = runs or read_runs(task.log, compactions=options.as_it_ran)
     try:
         return [
             replay(run, options, copied=plan.copied, quotes=plan.quotes)
-            for run, plan in runs
+            # A log that is still being written may have gained a run since the survey.
+            for run, plan in zip(runs, task.plans, strict=False)
             if not plan.original
         ]
     except ContextError as error:
@@ -149,7 +158,8 @@ def _find_copies(plans: Sequence[_Plan]) -> None:
 @contextmanager
 def _workers(logs: Sequence[Log], jobs: int) -> Iterator[ProcessPoolExecutor | None]:
     size = sum(log.path.stat().st_size for log in logs if log.path.exists())
-    if min(jobs, len(logs)) < 2 or size < WORTH_WORKERS_BYTES:
+    has_pipe = any(log.path.is_fifo() for log in logs)  # Workers do not inherit it.
+    if has_pipe or min(jobs, len(logs)) < 2 or size < WORTH_WORKERS_BYTES:
         yield None
         return
     pool = ProcessPoolExecutor(
