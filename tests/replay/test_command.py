@@ -248,8 +248,8 @@ def test_a_shuffled_history_with_odd_text_replays_under_every_strategy(command, 
 
 def test_a_log_may_come_through_a_pipe(command):
     reading, writing = os.pipe()
-    with open(reading, "rb"):
-        with open(writing, "wb") as pipe:
+    with os.fdopen(reading, "rb"):
+        with os.fdopen(writing, "wb") as pipe:
             pipe.write(jsonl(logs.opencode()))
 
         assert formats(command(f"/dev/fd/{reading}", "--json")) == ["opencode"]

@@ -229,3 +229,13 @@ def test_a_prompt_that_the_user_repeats_does_not_break_the_cache():
     off = replayed(run_of(steps, system=noise(9, 200))).outcomes["off"]
 
     assert off.bill.cached_tokens == sum(point.tokens for point in off.points[:-1])
+
+
+def test_a_compaction_right_after_a_reply_reads_the_cache():
+    first = step(0, noise(0, 200), model=CLAUDE)
+    done = replace(first, inputs=[], reply=Item("assistant", "Done."), results=[])
+    asking = replace(done, reply=Item("assistant", "Summary."), is_compaction=True)
+
+    off = replayed(run_of([first, done, asking])).outcomes["off"]
+
+    assert off.bill.cached_tokens == off.points[1].tokens

@@ -72,8 +72,12 @@ class Wire:
         body: Json = {"model": tariff.model, "tools": tools}
         opening = self._marked({"role": "system", "content": system}, tariff)
         messages = self._messages.copy()
-        if messages and tariff.profile.cache.marks == "needed":
-            messages[-1] = self._marked(messages[-1], tariff)
+        # A reply takes no mark, and is last where the log lacks the prompt that followed it.
+        prompts = (
+            at for at in reversed(range(len(messages))) if messages[at]["role"] != "assistant"
+        )
+        if tariff.profile.cache.marks == "needed" and (last := next(prompts, None)) is not None:
+            messages[last] = self._marked(messages[last], tariff)
         if self.format == "anthropic":
             return body | {"system": opening["content"], "messages": messages}
         return body | {"messages": [opening, *messages]}
