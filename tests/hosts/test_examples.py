@@ -16,6 +16,15 @@ ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"
 MODULES = ("bisect", "colorsys", "fnmatch", "getopt", "glob", "graphlib", "queue", "sched", "shlex")
 
+TWO_MISTAKES = """
+from ctxfold.hosts.langchain import ContextMiddleware
+from ctxfold.settings import Fold, Settings
+
+ContextMiddleware("a.db", config=Settings(fold=Fold(caution=2)))
+ContextMiddleware("a.db", config=Settings(fold=Fold(cuation=2)))
+ContextMiddleware("a.db", strategy="best")
+"""
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize("framework", [*FRAMEWORKS, "litellm"])
@@ -40,11 +49,10 @@ def test_the_documented_code_passes_mypy(tmp_path):
         text = (ROOT / "docs" / f"{page}.md").read_text("utf-8")
         blocks = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
         (tmp_path / f"{page.replace('-', '_')}_page.py").write_text("\n".join(blocks), "utf-8")
-    wrong = "from ctxfold.hosts.langchain import ContextMiddleware\n"
-    (tmp_path / "wrong.py").write_text(wrong + 'ContextMiddleware("a.db", strategy="best")\n')
+    (tmp_path / "wrong.py").write_text(TWO_MISTAKES)
     command = [sys.executable, "-m", "mypy", "--no-error-summary", tmp_path, EXAMPLES]
 
     report = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
 
-    assert "wrong.py" in report
+    assert re.findall(r"wrong.py:(\d+): error", report) == ["6", "7"]
     assert [line for line in report.splitlines() if "wrong.py" not in line] == []

@@ -15,7 +15,7 @@ from ctxfold.context.context import Summarize
 from ctxfold.core.draft import Change
 from ctxfold.core.errors import ContextError, invalid
 from ctxfold.core.profile import Profile
-from ctxfold.core.settings import Strategy
+from ctxfold.core.settings import Config, Strategy
 from ctxfold.engine.effects import Transition
 from ctxfold.formats import Format
 from ctxfold.hosts.shared.recent import Recent
@@ -37,7 +37,7 @@ class AdapterOptions(TypedDict, total=False):
     keep_open: int
     """How many conversations stay in memory. The others are read from the store again."""
     strategy: Strategy
-    config: Mapping[str, Any] | None
+    config: Config | None
     on_event: Callable[[Change], object] | None
     before_transition: Callable[[Transition], Any] | None
     after_transition: Callable[[Transition], Any] | None
