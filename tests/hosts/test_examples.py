@@ -18,10 +18,10 @@ MODULES = ("bisect", "colorsys", "fnmatch", "getopt", "glob", "graphlib", "queue
 
 TWO_MISTAKES = """
 from ctxfold.hosts.langchain import ContextMiddleware
-from ctxfold.settings import Fold, Settings
+from ctxfold import settings
 
-ContextMiddleware("a.db", config=Settings(fold=Fold(caution=2)))
-ContextMiddleware("a.db", config=Settings(fold=Fold(cuation=2)))
+ContextMiddleware("a.db", config=settings.Settings(fold=settings.Fold(caution=2)))
+ContextMiddleware("a.db", config=settings.Settings(fold=settings.Fold(cuation=2)))
 ContextMiddleware("a.db", strategy="best")
 """
 
