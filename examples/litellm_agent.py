@@ -54,7 +54,8 @@ with Context("agent.db", session=uuid4().hex, model=small, on_event=show) as con
             request = request.recover(error)
             response = litellm.completion(**request.body)
         request.record(response.usage)
-        history.append(reply := response.choices[0].message)
+        reply = response.choices[0].message
+        history.append(reply.model_dump(exclude_none=True, warnings=False))
         if not reply.tool_calls:
             break
         for call in reply.tool_calls:
