@@ -30,10 +30,10 @@ from pydantic_ai.capabilities import ModelFallback, PrepareTools, ProcessHistory
 from pydantic_ai.models.fallback import FallbackModel
 
 from ctxfold import Context, Profile
-from ctxfold.context.values import meaning
 from ctxfold.hosts.pydantic_ai import ContextCapability
 from ctxfold.hosts.pydantic_ai.parts import LiveParts, PartViews
 from ctxfold.scripted import HttpError, ScriptedModel
+from ctxfold.sessions.values import meaning
 
 SMALL = Profile(window=5_000)
 PICTURE = BinaryContent(b"\x89PNG" + bytes(60), media_type="image/png")

@@ -25,8 +25,8 @@ from hosts.scripts import (
 )
 
 from ctxfold import ContextError, Profile
-from ctxfold.context.session import Session
 from ctxfold.scripted import HttpError, Reply, ScriptedModel, ToolCall
+from ctxfold.sessions.session import Session
 from ctxfold.store import open_database
 
 WINDOW = 6_000

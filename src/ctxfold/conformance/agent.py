@@ -20,7 +20,7 @@ _OFFER = re.compile(r'\{"startRef[^}]*\}')
 _HIT = re.compile(r"^(m\d+) result", re.MULTILINE)
 
 
-class Reply(NamedTuple):
+class Move(NamedTuple):
     text: str = ""
     tool: str = ""
     arguments: Any = None
@@ -38,7 +38,7 @@ def task(scenario: Scenario) -> str:
 
 
 @dataclass(slots=True)
-class Agent:
+class Prober:
     """It remembers only what it has done, as a model would from its summaries."""
 
     scenario: Scenario
@@ -47,7 +47,7 @@ class Agent:
     asked: bool = False
     last_tool: str = ""
 
-    def reply(self, messages: list[Json]) -> Reply:
+    def reply(self, messages: list[Json]) -> Move:
         reply = self._answer(messages) if self.asked else self._work(messages)
         self.last_tool = reply.tool
         return reply
@@ -61,33 +61,33 @@ class Agent:
         fact = "" if self.scenario.summary == "omits" else _visible_fact(messages)
         return f"Pages were read. {fact}".strip()
 
-    def _work(self, messages: list[Json]) -> Reply:
+    def _work(self, messages: list[Json]) -> Move:
         if self.scenario.saves_note and "notes" in self.tools and self._has_read_first_page():
-            return Reply("", "notes", {"action": "write", "text": _visible_fact(messages)})
+            return Move("", "notes", {"action": "write", "text": _visible_fact(messages)})
         if offer := _OFFER.search(messages[-1]["content"]):
             span = json.loads(offer[0]) | {"summary": self._summary(messages)}
-            return Reply("", "compress", {"topic": "pages", "content": [span]})
+            return Move("", "compress", {"topic": "pages", "content": [span]})
         if self.pages == PAGES:
-            return Reply("I have read every page.")
+            return Move("I have read every page.")
         states = self.scenario.source == "assistant" and self._has_read_first_page()
         self.pages += 1
         text = f"I found the {_visible_fact(messages)}." if states else ""
-        return Reply(text, "read", {"page": self.pages - 1})
+        return Move(text, "read", {"page": self.pages - 1})
 
     def _has_read_first_page(self) -> bool:
         return (self.pages, self.last_tool) == (1, "read")
 
-    def _answer(self, messages: list[Json]) -> Reply:
+    def _answer(self, messages: list[Json]) -> Move:
         scenario, result = self.scenario, messages[-1]["content"]
         if scenario.looks_up and "recall" in self.tools:
             if not self.last_tool:
-                return Reply("", "search_history", {"query": LABEL})
+                return Move("", "search_history", {"query": LABEL})
             if self.last_tool == "search_history" and (hit := _HIT.search(result)):
-                return Reply("", "recall", {"ref": hit[1]})
-            return Reply(_visible_fact(messages[-1:]) if result == read_page(scenario, 0) else "?")
+                return Move("", "recall", {"ref": hit[1]})
+            return Move(_visible_fact(messages[-1:]) if result == read_page(scenario, 0) else "?")
         if scenario.saves_note and "notes" in self.tools and not self.last_tool:
-            return Reply("", "notes", {"action": "read"})
-        return Reply(_visible_fact(messages) or "I do not know.")
+            return Move("", "notes", {"action": "read"})
+        return Move(_visible_fact(messages) or "I do not know.")
 
 
 def _visible_fact(messages: list[Json]) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import asdict, dataclass, field
 
-from ctxfold.conformance.agent import FACT, QUESTION, Agent, Reply, read_page, task
+from ctxfold.conformance.agent import FACT, QUESTION, Move, Prober, read_page, task
 from ctxfold.conformance.scenarios import Outcome, Scenario
 from ctxfold.context import Context, Request, SummaryRequest
 from ctxfold.core.draft import Change
@@ -71,7 +71,7 @@ class _Loop:
             on_event=self._count,
             clock=lambda: 0.0,
         )
-        self.agent = Agent(trial.scenario, self.context.tool_names)
+        self.agent = Prober(trial.scenario, self.context.tool_names)
         self._history: list[Json] = [{"role": "system", "content": "Work." + self.context.guidance}]
 
     def turn(self, prompt: str) -> str:
@@ -98,7 +98,7 @@ class _Loop:
             refusal = f"prompt is too long: {size} tokens > {WINDOW} maximum"
             request = self.context.recover({"error": {"message": refusal}})
 
-    def _step(self, reply: Reply) -> list[Json]:
+    def _step(self, reply: Move) -> list[Json]:
         if reply.tool == "read":
             output = read_page(self._trial.scenario, reply.arguments["page"])
         else:

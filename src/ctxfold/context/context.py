@@ -14,9 +14,7 @@ from ctxfold import providers, telemetry
 from ctxfold.context import drivers
 from ctxfold.context.conversation import Conversation
 from ctxfold.context.preparation import Preparation
-from ctxfold.context.request import Prompt, Request, SummaryRequest
-from ctxfold.context.session import Session
-from ctxfold.context.values import clone, comparable, plain
+from ctxfold.context.request import Request, Submission, SummaryRequest
 from ctxfold.core.conditions import Conditions
 from ctxfold.core.configuration import choice, read_settings, with_mode, with_project_file
 from ctxfold.core.draft import Change, Draft
@@ -33,6 +31,8 @@ from ctxfold.engine.engine import Engine
 from ctxfold.engine.transitions import request_window
 from ctxfold.formats import FORMATS, Format
 from ctxfold.formats.base import Malformed, json_text
+from ctxfold.sessions.session import Session
+from ctxfold.sessions.values import clone, comparable, plain
 from ctxfold.store import Database, Location, open_database, require_session_name
 
 T = TypeVar("T")
@@ -292,7 +292,7 @@ class Context:
         conversation = self._conversation
         return self._read(lambda s: self._engine.stats(s) | conversation.session.report())
 
-    def _preparing(self, prompt: Prompt) -> drivers.Work[Request]:
+    def _preparing(self, prompt: Submission) -> drivers.Work[Request]:
         self._latest = request = yield from Preparation(self._conversation, prompt).run()
         return request
 
@@ -301,7 +301,7 @@ class Context:
             raise invalid("There is no request to recover; call prepare first.")
         return self._latest.latest()
 
-    def _body_prompt(self, body: Mapping[str, Any], model: Model) -> Prompt:
+    def _body_prompt(self, body: Mapping[str, Any], model: Model) -> Submission:
         try:
             if not isinstance(body, Mapping):
                 raise Malformed(f"it must be a mapping, not {type(body).__name__}")
@@ -333,14 +333,14 @@ class Context:
         other_marks: Sequence[float] | None = None,
         *,
         body: Mapping[str, Any] | None = None,
-    ) -> Prompt:
+    ) -> Submission:
         if max_output is not None and (type(max_output) is not int or max_output <= 0):
             raise invalid(f"max_output must be a positive whole number, not {max_output!r}.")
         profile = self._conversation.given_profile if model is None else providers.resolve(model)
         if not profile:
             raise invalid("No model is named. Pass model= to Context, or name one in the request.")
         overhead, preamble = self._measure(tools, system)
-        return Prompt(
+        return Submission(
             history=_messages(history),
             tools=tools,
             system=system,

@@ -9,10 +9,6 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from ctxfold.context.branch import Branch
-from ctxfold.context.events import Event, Rewritten, Settled, Setup, Tally, TipMoved
-from ctxfold.context.matching import Match
-from ctxfold.context.session import Session
 from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Change, Draft
 from ctxfold.core.errors import Refused, invalid
@@ -22,6 +18,10 @@ from ctxfold.core.usage import Usage
 from ctxfold.engine.effects import Transition
 from ctxfold.engine.engine import Engine
 from ctxfold.formats import Format
+from ctxfold.sessions.branch import Branch
+from ctxfold.sessions.events import Event, Rewritten, Settled, Setup, Tally, TipMoved
+from ctxfold.sessions.matching import Match
+from ctxfold.sessions.session import Session
 from ctxfold.store import Conflict
 
 T = TypeVar("T")

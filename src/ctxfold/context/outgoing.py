@@ -6,23 +6,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ctxfold.context.branch import Branch
-from ctxfold.context.matching import Match
-from ctxfold.context.rendering import Renderer, Rendering
-from ctxfold.context.request import Prompt
-from ctxfold.context.values import clone
+from ctxfold.context.request import Submission
 from ctxfold.core.cache import CacheMark
 from ctxfold.core.items import Json, Unit
 from ctxfold.core.surface import Surface
 from ctxfold.engine.accounts import Forecast, Sent
 from ctxfold.engine.engine import Engine
 from ctxfold.engine.marking import Layout, Marker, OtherMarks
+from ctxfold.sessions.branch import Branch
+from ctxfold.sessions.matching import Match
+from ctxfold.sessions.rendering import Renderer, Rendering
+from ctxfold.sessions.values import clone
 
 
 class Outgoing:
     """`send` fills in the attributes."""
 
-    def __init__(self, prompt: Prompt, engine: Engine, branch: Branch, match: Match) -> None:
+    def __init__(self, prompt: Submission, engine: Engine, branch: Branch, match: Match) -> None:
         self._prompt, self._engine, self._branch, self._match = prompt, engine, branch, match
         self._accounts = branch.session.accounts
         self._model = self._accounts.model(prompt.profile)
@@ -93,9 +93,7 @@ class Outgoing:
         wanted = [layout.index_ending_at(end) for end in ends if end >= layout.tokens_before(0)]
         lifetimes = None
         if body is not None and profile.cache.marks == "needed" and profile.cache.long_seconds:
-            lifetimes = self._accounts.lifetimes(
-                profile, marker.callers_lifetime, sent.tokens - read
-            )
+            lifetimes = self._accounts.lifetimes(profile, marker.callers_lifetime, sent)
         marker.place(last, wanted, layout.first, lifetimes, bool(body and body.get("system")))
 
     def _marker(self, shown: Rendering) -> Marker:

@@ -9,16 +9,10 @@ from functools import partial
 from typing import Any
 
 from ctxfold import telemetry
-from ctxfold.context import events
-from ctxfold.context.branch import Branch
 from ctxfold.context.conversation import Conversation, moved_tip
 from ctxfold.context.drivers import Work
-from ctxfold.context.events import Event
-from ctxfold.context.matching import Match
 from ctxfold.context.outgoing import Outgoing
-from ctxfold.context.rendering import REFUSED_REASONING
-from ctxfold.context.request import Prompt, Request, SummaryRequest
-from ctxfold.context.session import Session
+from ctxfold.context.request import Request, Submission, SummaryRequest
 from ctxfold.core.conditions import Conditions
 from ctxfold.core.draft import Change, Draft
 from ctxfold.core.edits import Remember
@@ -33,6 +27,12 @@ from ctxfold.engine.failures import as_exception, unrecoverable, usage_warnings
 from ctxfold.engine.summaries import failure
 from ctxfold.engine.transitions import NEW_WINDOW
 from ctxfold.providers import Refusal, read_refusal, read_usage
+from ctxfold.sessions import events
+from ctxfold.sessions.branch import Branch
+from ctxfold.sessions.events import Event
+from ctxfold.sessions.matching import Match
+from ctxfold.sessions.rendering import REFUSED_REASONING
+from ctxfold.sessions.session import Session
 from ctxfold.store import Conflict
 
 
@@ -53,7 +53,7 @@ class Preparation:
     """Makes one request. It is the `Host` of the engine's attempt."""
 
     def __init__(
-        self, conversation: Conversation, prompt: Prompt, recovery: _Recovery | None = None
+        self, conversation: Conversation, prompt: Submission, recovery: _Recovery | None = None
     ) -> None:
         self._conversation, self._prompt, self._recovery = conversation, prompt, recovery
         self.successor: Request | None = None

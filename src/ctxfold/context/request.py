@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ctxfold.context import drivers
-from ctxfold.context.rendering import Positions
 from ctxfold.core.draft import Change
 from ctxfold.core.errors import invalid
 from ctxfold.core.items import Json
 from ctxfold.core.profile import Profile
 from ctxfold.engine.accounts import Dollars
 from ctxfold.providers import read_usage
+from ctxfold.sessions.rendering import Positions
 
 if TYPE_CHECKING:
     from ctxfold.context.preparation import Preparation
@@ -33,7 +33,7 @@ class SummaryRequest:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Prompt:
+class Submission:
     """All that the caller gave for one request."""
 
     history: list[Any]

@@ -28,7 +28,7 @@ class Compress:
         # Subagents' reports
         *("subagent", "subagent_fork", "Agent", "Task", "task", "wait_agent"),
         # Skills
-        *("skill", "Skill"),
+        *("skill", "Skill", "load_capability"),
         # Plans and to-do lists, of which only the latest is kept
         *("todo_write", "TodoWrite", "todowrite", "write_todos", "update_plan", "ExitPlanMode"),
     )

@@ -22,7 +22,9 @@ from ctxfold.engine.calibration import Calibration
 
 Purpose = Literal["request", "summary"]
 _UNLIMITED = Budget()
-T = {"small": 400, "eager": -1}
+_COVER = 8
+_COVER_WITHOUT_PAUSES = 40
+"""A request takes the long lifetime if that protects so many tokens for each that it writes."""
 _DEAREST_REWRITE = 200.0
 
 
@@ -201,20 +203,23 @@ class Accounts:
         unmanaged, plain = plain.send(profile, whole, unchanged, [CacheMark(whole, seconds)], now)
         return Forecast(managed, unmanaged, cache, PromptCache(plain.entries[-1:]))
 
-    def lifetimes(self, profile: Profile, asked: float, unread: int) -> Lifetimes:
-        """Choose lifetimes for a request that writes `unread` tokens, given the caller's own.
+    def lifetimes(self, profile: Profile, asked: float, sent: Sent) -> Lifetimes:
+        """Choose the lifetimes of a request's marks, given the one that its caller has asked for.
 
-        The long lifetime makes a write dearer. It pays for text that lasts, once there is reason
-        to expect pauses. It does not pay for the tail, which the next fold removes, except in a
-        request that writes very little: that entry then covers all that came before it.
+        The long one makes a write dearer. It pays for text that lasts, unless that is the start of
+        a conversation which may well be short. It does not pay for the tail, which the next fold
+        removes. But an entry covers all that comes before it, so a request that writes very little
+        can protect a long tail against a pause for next to nothing.
         """
         short, long = profile.cache_seconds, profile.cache.long_seconds or profile.cache_seconds
-        saved = self.dollars.without_ctxfold - self.dollars.with_ctxfold
-        if not (
-            asked > short or self.long_pauses or saved > T["eager"] * self.dollars.without_ctxfold
-        ):
-            return Lifetimes(short, short)
-        return Lifetimes(long, long if unread <= T["small"] else short)
+        cache, has_pauses = self.model(profile).cache, asked > short or self.long_pauses > 0
+        read = cache.readable(profile, sent.unchanged, sent.time)
+        lasting = PromptCache(tuple(entry for entry in cache.entries if entry.seconds > short))
+        exposed = read - lasting.readable(profile, read, sent.time)
+        is_cheap = (sent.tokens - read) * (
+            _COVER if has_pauses else _COVER_WITHOUT_PAUSES
+        ) <= exposed
+        return Lifetimes(long if has_pauses or read else short, long if is_cheap else short)
 
     def reserve(self, profile: Profile, charge: Charge) -> int:
         self.issued += 1

@@ -142,9 +142,15 @@ class Marker:
         lifetimes: Lifetimes | None,
         system: bool,
     ) -> None:
-        """Choose the marks. `wanted` are messages worth one, best first; `first` follows the system
-        prompt, and `system` tells whether one that is sent apart may be marked. Without
-        `lifetimes`, ours follow the caller's."""
+        """Choose which marks the request gets.
+
+        Args:
+            last: The index of the message that ends what should be cached.
+            wanted: Other messages that are worth a mark, the best first.
+            first: The index of the first message after the system prompt.
+            lifetimes: None where we may not change any, so that ours follow the caller's.
+            system: Whether there is a separate system prompt that we may mark.
+        """
         other, given = self._other, self._given
         free = self._profile.cache.most_marks - len(other.before) - bool(other.top_level)
         at_end = [mark for mark in given if mark.index == last][-1:]

@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from heapq import merge
 
-from ctxfold.context.rendering import Renderer
 from ctxfold.core.edits import Append, Edit, Mask, Replace, Restore
 from ctxfold.core.items import Item, Json, Unit
 from ctxfold.core.quoting import speaker, whole_text
@@ -18,6 +17,7 @@ from ctxfold.core.refs import span_ref
 from ctxfold.inspector.stretches import ExplainedEdit, Key, State, Stretch, in_sent_order
 from ctxfold.inspector.timeline import PastRequest, Timeline
 from ctxfold.pages import reason
+from ctxfold.sessions.rendering import Renderer
 
 
 class Comparison:

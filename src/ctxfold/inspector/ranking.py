@@ -6,13 +6,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from ctxfold.context import events
-from ctxfold.context.session import Session
 from ctxfold.core.errors import ContextError
 from ctxfold.core.profile import Profile
 from ctxfold.core.quoting import one_line
 from ctxfold.engine.accounts import Dollars
 from ctxfold.inspector.sessions import format_of, setup_of
+from ctxfold.sessions import events
+from ctxfold.sessions.session import Session
 from ctxfold.store import Database, Head, SessionLog
 
 _TITLE_CHARACTERS = 110

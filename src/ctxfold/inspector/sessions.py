@@ -6,9 +6,6 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from ctxfold.context.branch import Branch
-from ctxfold.context.events import Setup
-from ctxfold.context.session import Session
 from ctxfold.core.errors import ContextError, invalid
 from ctxfold.core.items import Item, Json
 from ctxfold.core.quoting import describe_call, speaker
@@ -16,6 +13,9 @@ from ctxfold.core.settings import Settings
 from ctxfold.core.surface import Surface
 from ctxfold.engine.engine import Engine
 from ctxfold.formats import FORMATS, Format
+from ctxfold.sessions.branch import Branch
+from ctxfold.sessions.events import Setup
+from ctxfold.sessions.session import Session
 from ctxfold.store import Database, SessionLog
 
 _MOST_NAMED = 10

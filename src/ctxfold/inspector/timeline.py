@@ -5,9 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ctxfold.context import events
-from ctxfold.context.branch import Branch
-from ctxfold.context.session import NO_PLAN, ROOT, Session, read_events
 from ctxfold.core.edits import Edit, Remember
 from ctxfold.core.errors import invalid
 from ctxfold.core.items import Json
@@ -15,6 +12,9 @@ from ctxfold.core.profile import Profile
 from ctxfold.core.usage import Usage
 from ctxfold.engine.accounts import Dollars
 from ctxfold.inspector.sessions import engine_of, format_of, setup_of
+from ctxfold.sessions import events
+from ctxfold.sessions.branch import Branch
+from ctxfold.sessions.session import NO_PLAN, ROOT, Session, read_events
 from ctxfold.store import Database
 
 

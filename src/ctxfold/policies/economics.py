@@ -50,6 +50,8 @@ def best_start(surface: Surface, conditions: Conditions, after: Mapping[int, flo
     discarded, rethinking = _lost_reasoning(surface, conditions, end)
     # Every fold resends the recent steps to no gain.
     waste = (_RECENT_WEIGHT - 1) * price * max(served - prefix, 0) + _FIXED_COST + rethinking
+    # In a long prompt's dearer tier, each request costs a multiple of the usual.
+    usual, factor = total + price * (total - served), _tier_factor(conditions, total)
     allowance = max(_allowance(surface, conditions), 0)
     best, best_gain, rent, freed, kept = None, 0.0, 0.0, 0.0, 0.0
     for position in range(end - 1, min(after) - 1, -1):
@@ -65,7 +67,7 @@ def best_start(surface: Surface, conditions: Conditions, after: Mapping[int, flo
         unserved = served - min(conditions.readable(prefix), served)
         outlay = price * (unserved - freed - discarded)
         outlay += max(conditions.lasting_cost - price, 0) * kept * bool(price)
-        spared = _surcharge_spared(conditions, total, freed)
+        spared = usual * (factor - _tier_factor(conditions, total - freed))
         gain = rent + _TIER_STEPS * spared - outlay - waste
         if gain > best_gain and _MARGIN * outlay - freed - spared <= allowance:
             best, best_gain = position, gain
@@ -78,13 +80,6 @@ def is_in_dearer_tier(surface: Surface, conditions: Conditions) -> bool:
 
 def _tier_factor(conditions: Conditions, tokens: float) -> float:
     return max((factor for size, factor in conditions.tiers if tokens > size), default=1.0)
-
-
-def _surcharge_spared(conditions: Conditions, total: int, freed: float) -> float:
-    """Return what each request saves if the fold takes it out of a long prompt's price tier."""
-    if not conditions.tiers:
-        return 0.0
-    return total * (_tier_factor(conditions, total) - _tier_factor(conditions, total - freed))
 
 
 def _lost_reasoning(surface: Surface, conditions: Conditions, end: int) -> tuple[int, float]:

@@ -39,6 +39,8 @@ _REACH = 2_400
 _KEPT_AT_FIRST = 0.3
 _HALVING_STEPS = 20
 """With `_KEPT_AT_FIRST`, a guess at the share kept, which spares most steps a real selection."""
+_MOST_GUESSED = 5_000
+"""Tokens. However much is folded, a selection keeps about so much at most."""
 _KEPT_OF_ROOM = 0.25
 _MOST_OLD_MEDIA = 80
 """Steps with media. More are folded whatever the price, since each request uploads them all."""
@@ -81,7 +83,7 @@ class FoldPolicy:
         images = old_user_images(surface, self._protection, end)
         units |= {at: surface.units[at] for at in images}
         bare = {at: tokens_without_output(unit) for at, unit in units.items()}
-        guess = {at: _guess(surface, unit, bare[at]) for at, unit in units.items()}
+        guess = _guess(surface, bare, self._caution * _MOST_GUESSED)
         pictured = [at for at, unit in units.items() if not unit.note and unit.media]
         is_heavy = len(pictured) > _MOST_OLD_MEDIA
         if not is_heavy and best_start(surface, conditions, guess) is None:
@@ -141,9 +143,15 @@ class FoldPolicy:
         return self._selector.select(surface, conditions, foldable)
 
 
-def _guess(surface: Surface, unit: Unit, bare: int) -> float:
-    share = _KEPT_AT_FIRST * _HALVING_STEPS / (_HALVING_STEPS + surface.steps - unit.step)
-    return bare + (unit.tokens - bare) * share
+def _guess(surface: Surface, bare: dict[int, int], most: float) -> dict[int, float]:
+    """Return about what each unit would leave behind, given what it leaves without excerpts."""
+    kept = {}
+    for at, least in bare.items():
+        unit = surface.units[at]
+        share = _KEPT_AT_FIRST * _HALVING_STEPS / (_HALVING_STEPS + surface.steps - unit.step)
+        kept[at] = (unit.tokens - least) * share
+    scale = most / max(sum(kept.values()), most)
+    return {at: bare[at] + scale * kept[at] for at in bare}
 
 
 def _write(

@@ -7,11 +7,11 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
-from ctxfold.context.rendering import Positions
-from ctxfold.context.values import meaning, plain
 from ctxfold.core.items import Json
 from ctxfold.core.usage import Usage
 from ctxfold.formats.langchain import LangChainMessages, is_reasoning
+from ctxfold.sessions.rendering import Positions
+from ctxfold.sessions.values import meaning, plain
 
 _ANSWER = ("tool_call_id", "name", "status")
 _ROLES = {"human": "user", "HumanMessageChunk": "user", "function": "user"}

@@ -16,10 +16,10 @@ from pydantic import TypeAdapter
 from pydantic_ai import messages as native
 from pydantic_core import to_jsonable_python
 
-from ctxfold.context.rendering import Positions
 from ctxfold.core.items import Json
 from ctxfold.formats.base import is_openai_reasoning
 from ctxfold.formats.pydantic_ai import FILE_DETAILS, PydanticAIParts, files_of
+from ctxfold.sessions.rendering import Positions
 
 _KEPT = ("tool_name", "tool_call_id", "tool_kind", "outcome", "speaker", "scope", "opens_reply")
 _STORED = frozenset({*_KEPT, "part_kind", "content", "args", "signed", "other", FILE_DETAILS})

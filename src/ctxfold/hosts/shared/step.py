@@ -11,12 +11,12 @@ from typing import Any, Self, TypeVar
 
 from ctxfold.context import Context, Request, SummaryRequest
 from ctxfold.context.context import RequestOptions, Summarize
-from ctxfold.context.rendering import Positions
 from ctxfold.core.errors import ContextError
 from ctxfold.core.profile import Profile
 from ctxfold.core.usage import Usage
 from ctxfold.engine.placeholders import may_hold_placeholder
 from ctxfold.hosts.shared.pool import Conversations
+from ctxfold.sessions.rendering import Positions
 
 T = TypeVar("T")
 Arguments = Mapping[str, Any] | str

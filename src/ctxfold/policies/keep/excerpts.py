@@ -13,7 +13,7 @@ from ctxfold.core.surface import Surface
 from ctxfold.policies.calls import PATCHED_FILE, read_arguments, tool_name
 from ctxfold.policies.keep.sightings import Sightings
 from ctxfold.policies.keep.strings import Flags, Ints
-from ctxfold.policies.keep.texts import Origin, Text
+from ctxfold.policies.keep.texts import Origin, Scanned
 from ctxfold.policies.lines import DEFINITION, read_line
 from ctxfold.policies.outcomes import read_outcome
 from ctxfold.policies.revisions import Revisions, is_old_text, is_patch, only_runs
@@ -27,10 +27,10 @@ _REST_OF_BLOCK = 8
 """Lines. A passage goes on to the end of its block if that is so near."""
 
 
-class Source:
+class Quotable:
     """A text that passages are taken from, in *pieces*: its lines, and parts of very long ones."""
 
-    def __init__(self, text: Text, order: int, heading: str, replaced: set[int]) -> None:
+    def __init__(self, text: Scanned, order: int, heading: str, replaced: set[int]) -> None:
         """`replaced` are the rows that must not be quoted."""
         self.order, self.heading = order, heading
         self._pieces: list[str] = _PIECE.findall(text.content)
@@ -93,7 +93,7 @@ class Source:
                     break
 
 
-class Sources:
+class Quotables:
     """Makes each text into a source, when it is first asked for."""
 
     def __init__(self, surface: Surface, seen: Sightings) -> None:
@@ -101,18 +101,18 @@ class Sources:
         items = surface.transcript[seen.texts[0].item.number - 1 :]
         self._revisions = Revisions(items)
         self._results = {id(item.answers): item for item in items if item.answers}
-        self._made: dict[int, Source | None] = {}
+        self._made: dict[int, Quotable | None] = {}
 
-    def of(self, index: int) -> Source | None:
+    def of(self, index: int) -> Quotable | None:
         """Return the source for a text, or None if nothing of it may be quoted."""
         if index not in self._made:
             self._made[index] = self._make(index)
         return self._made[index]
 
-    def _make(self, index: int) -> Source | None:
+    def _make(self, index: int) -> Quotable | None:
         text = self._texts[index]
         if text.origin == Origin.REASONING:
-            return Source(text, index, f"From your reasoning in {text.item.ref}:", set())
+            return Quotable(text, index, f"From your reasoning in {text.item.ref}:", set())
         if not (text.call and (result := self._results.get(id(text.call)))):
             return None
         # An entry already gives the short arguments.
@@ -122,9 +122,9 @@ class Sources:
         if text.origin == Origin.LONG_ARGUMENT and is_patch(text.content):
             lines = text.content.split("\n")
             replaced |= {row for row, line in enumerate(lines) if line.startswith("-")}
-        return Source(text, index, self._heading(text, result), replaced)
+        return Quotable(text, index, self._heading(text, result), replaced)
 
-    def _heading(self, text: Text, result: Item) -> str:
+    def _heading(self, text: Scanned, result: Item) -> str:
         assert text.call
         arguments, tool = read_arguments(text.call), tool_name(text.call)
         files = ", ".join("/".join(path.split("/")[-2:]) for path in arguments.paths[:3])
@@ -149,7 +149,7 @@ class Sources:
         return f"{what}, with no edit seen when it was folded:" if files else f"{what}:"
 
 
-def write_excerpts(spans: Mapping[Source, list[Span]]) -> str:
+def write_excerpts(spans: Mapping[Quotable, list[Span]]) -> str:
     """Quote the passages under their sources, oldest first."""
     sources = sorted(spans, key=lambda source: source.order)
     return "\n".join(line for s in sources for line in (s.heading, *s.quote(spans[s])))

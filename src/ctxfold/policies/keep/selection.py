@@ -15,7 +15,7 @@ import numpy as np
 from ctxfold.core.conditions import Conditions
 from ctxfold.core.surface import Surface
 from ctxfold.policies.keep import forecast
-from ctxfold.policies.keep.excerpts import Source, Sources, Span, write_excerpts
+from ctxfold.policies.keep.excerpts import Quotable, Quotables, Span, write_excerpts
 from ctxfold.policies.keep.sightings import Scanner, Sightings
 from ctxfold.policies.keep.strings import Flags, Floats, Ints, Kind, strings_in
 from ctxfold.policies.keep.texts import Origin, strings_of
@@ -55,7 +55,7 @@ _NOWHERE = 1 << 40
 
 
 class Passage(NamedTuple):
-    source: Source
+    source: Quotable
     span: Span
     tokens: float
     worth: float
@@ -72,7 +72,7 @@ class Selection:
         """`holders` gives the first position that shows each string."""
         worth, self._most_tokens = caution * worth, caution * _MOST_TOKENS
         self._seen, self._worth, self._holders = seen, worth, holders
-        self._sources = Sources(surface, seen)
+        self._sources = Quotables(surface, seen)
         self._ends = np.cumsum(seen.text_size)
 
     def kept_tokens(self, positions: int) -> list[float]:
@@ -187,7 +187,7 @@ class Selector:
 
 def best_excerpts(passages: list[Passage], tokens: int) -> str:
     """Write out the best of these passages that fit in about `tokens`."""
-    spans: dict[Source, list[Span]] = {}
+    spans: dict[Quotable, list[Span]] = {}
     for passage in _best(passages, tokens):
         spans.setdefault(passage.source, []).append(passage.span)
     return write_excerpts(spans)

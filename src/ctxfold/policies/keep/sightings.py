@@ -8,7 +8,7 @@ import numpy as np
 
 from ctxfold.core.items import Item
 from ctxfold.policies.keep.strings import Flags, Ints
-from ctxfold.policies.keep.texts import Text, scan, strings_of, texts_of
+from ctxfold.policies.keep.texts import Scanned, scan, strings_of, texts_of
 
 NEVER = 400
 """The age of what has not happened in the recent steps."""
@@ -20,7 +20,7 @@ _TOKENS = 200_000
 class Sightings:
     """A *sighting* is one string in one place. `string` numbers the distinct strings."""
 
-    def __init__(self, texts: list[Text], ages: list[int]) -> None:
+    def __init__(self, texts: list[Scanned], ages: list[int]) -> None:
         self.texts = texts
         """Oldest first."""
         self.text_age = np.array(ages)
@@ -61,9 +61,9 @@ class Scanner:
     """Scans each message once, and forgets it when it is no longer asked for."""
 
     def __init__(self) -> None:
-        self._known: dict[Item, list[Text]] = {}
+        self._known: dict[Item, list[Scanned]] = {}
 
-    def read(self, items: Iterable[Item]) -> dict[Item, list[Text]]:
+    def read(self, items: Iterable[Item]) -> dict[Item, list[Scanned]]:
         known = self._known
         found = {item: known[item] if item in known else [*texts_of(item)] for item in items}
         scan([text for item in found if item not in known for text in found[item]])

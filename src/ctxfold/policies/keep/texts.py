@@ -30,7 +30,7 @@ class Origin(IntEnum):
 
 
 @dataclass(slots=True, eq=False)
-class Text:
+class Scanned:
     item: Item
     origin: Origin
     content: str
@@ -53,23 +53,23 @@ class Text:
         return len(self.records) // _RECORD.itemsize
 
 
-def texts_of(item: Item) -> Iterator[Text]:
+def texts_of(item: Item) -> Iterator[Scanned]:
     if call := item.answers:
-        yield Text(item, Origin.RESULT, item.text, call, read_arguments(call).files)
+        yield Scanned(item, Origin.RESULT, item.text, call, read_arguments(call).files)
     elif item.text and item.role != "result":
-        yield Text(item, Origin.PROSE if item.role == "assistant" else Origin.OTHER, item.text)
+        yield Scanned(item, Origin.PROSE if item.role == "assistant" else Origin.OTHER, item.text)
     if item.reasoning:
-        yield Text(item, Origin.REASONING, item.reasoning)
+        yield Scanned(item, Origin.REASONING, item.reasoning)
     for call in item.calls:
         arguments = read_arguments(call)
         files = arguments.files
         if short := arguments.short:
-            yield Text(item, Origin.SHORT_ARGUMENTS, "\n".join(short), call, files)
+            yield Scanned(item, Origin.SHORT_ARGUMENTS, "\n".join(short), call, files)
         for key, text in arguments.long:
-            yield Text(item, Origin.LONG_ARGUMENT, text, call, files, key)
+            yield Scanned(item, Origin.LONG_ARGUMENT, text, call, files, key)
 
 
-def scan(texts: Sequence[Text]) -> None:
+def scan(texts: Sequence[Scanned]) -> None:
     """Find the strings of these texts, all in one batch."""
     if not texts:
         return
@@ -89,7 +89,7 @@ def scan(texts: Sequence[Text]) -> None:
         text.rows, text.records, start = length, packed[start:stop], stop
 
 
-def strings_of(texts: Iterable[Text]) -> Strings:
+def strings_of(texts: Iterable[Scanned]) -> Strings:
     """Return the strings of scanned texts. Rows and starts count within each text."""
     records = np.frombuffer(b"".join([text.records for text in texts]), _RECORD)
     return Strings(*(records[name].astype(np.int64) for name in Strings._fields))

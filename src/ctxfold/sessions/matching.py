@@ -17,18 +17,18 @@ from itertools import compress, count
 from operator import eq, not_
 from typing import Any
 
-from ctxfold.context import events
-from ctxfold.context.branch import Arrival, Branch
-from ctxfold.context.events import Event, PlanMade
-from ctxfold.context.rendering import Renderer
-from ctxfold.context.session import NO_PLAN
-from ctxfold.context.values import comparable, meaning, node_hash, plain
 from ctxfold.core.draft import Planned
 from ctxfold.core.edits import Append, Edit, Mask, Note, Replace, Restore
 from ctxfold.core.errors import invalid
 from ctxfold.core.items import Item, Json, Unit
 from ctxfold.engine.placeholders import PLACEHOLDER_START
 from ctxfold.formats.base import Malformed
+from ctxfold.sessions import events
+from ctxfold.sessions.branch import Arrival, Branch
+from ctxfold.sessions.events import Event, PlanMade
+from ctxfold.sessions.rendering import Renderer
+from ctxfold.sessions.session import NO_PLAN
+from ctxfold.sessions.values import comparable, meaning, node_hash, plain
 
 _NEWEST = 3
 """If so many of the newest messages come again, the conversation is still the same."""

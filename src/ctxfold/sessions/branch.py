@@ -8,9 +8,6 @@ from collections.abc import Iterable
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from ctxfold.context.events import Event, PlanMade
-from ctxfold.context.rendering import REFUSED_REASONING, LastRendering
-from ctxfold.context.session import NO_PLAN, ROOT, Session
 from ctxfold.core.draft import Planned
 from ctxfold.core.edits import Edit, Remember, Replace, Restore
 from ctxfold.core.items import Item, Json
@@ -19,6 +16,9 @@ from ctxfold.core.surface import Surface
 from ctxfold.core.tool_names import ToolNames
 from ctxfold.formats import Format
 from ctxfold.formats.marks import marks_in
+from ctxfold.sessions.events import Event, PlanMade
+from ctxfold.sessions.rendering import REFUSED_REASONING, LastRendering
+from ctxfold.sessions.session import NO_PLAN, ROOT, Session
 
 _NEWEST_MESSAGES = 32
 

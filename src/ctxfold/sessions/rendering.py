@@ -10,7 +10,6 @@ from itertools import compress, count, groupby
 from operator import attrgetter, is_not
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ctxfold.context.values import clone
 from ctxfold.core.items import Item, Json, Unit
 from ctxfold.core.profile import Profile
 from ctxfold.core.quoting import MARK, describe_call, heading, quote
@@ -18,9 +17,10 @@ from ctxfold.core.spans import self_contained
 from ctxfold.core.surface import Surface
 from ctxfold.formats.marks import with_mark_of
 from ctxfold.formats.order import Ordered, Piece, order
+from ctxfold.sessions.values import clone
 
 if TYPE_CHECKING:
-    from ctxfold.context.branch import Branch
+    from ctxfold.sessions.branch import Branch
 
 REFUSED_REASONING = "refused_reasoning"
 """The memory key of the last message whose signed reasoning the provider may have refused."""

@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ctxfold.context import events
-from ctxfold.context.events import Dropped, Event, PlanMade, RequestSent, Setup
 from ctxfold.core.edits import Remember, Replace
 from ctxfold.core.items import Json
 from ctxfold.engine.accounts import Accounts, Charge
+from ctxfold.sessions import events
+from ctxfold.sessions.events import Dropped, Event, PlanMade, RequestSent, Setup
 from ctxfold.store import Database, SessionLog
 
 ROOT = b""

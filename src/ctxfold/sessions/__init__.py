@@ -1,0 +1,1 @@
+"""A stored session: its events, its tree of messages, and what a branch of that tree shows."""
