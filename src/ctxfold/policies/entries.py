@@ -198,10 +198,10 @@ class Entries:
             words.append("no output")
         is_outdated = self._revisions.repeat_of(result) is not None
         whole = _SHORT_OLD_READ if only_reads and is_old and not failed else _SHORT_RESULT
-        quotes: list[Quote] = []
-        if not trouble and (earlier := self._earlier_alike(result, call, outcome.text, whole)):
+        text, quotes = outcome.text, list[Quote]()
+        if not trouble and (earlier := self._earlier_alike(result, call, text, whole)):
             words = [*(words or ["ok"] * outcome.reports_success), f"like {earlier}"]
-        elif len(outcome.text) <= whole:
+        elif len(text) <= whole:
             quotes = outcome.whole()
         elif trouble:
             quotes = outcome.ending(_ENDING if is_old and is_outdated else _ENDING_OF_FAILURE)

@@ -11,7 +11,7 @@ from ctxfold.core.refs import span_ref
 from ctxfold.core.surface import Surface
 from ctxfold.policies.calls import file_name, read_arguments
 from ctxfold.policies.entries import Entries
-from ctxfold.policies.revisions import Revisions
+from ctxfold.policies.revisions import RevisionReader, Revisions
 
 _EXCERPTS = "Parts of the folded calls and results, as they were then:"
 """Stored notes are recognised by this line, so it must not change."""
@@ -36,10 +36,16 @@ class Detail(Enum):
 class FoldText:
     """Writes the notes of one fold, which begins at a position of the surface, oldest first."""
 
-    def __init__(self, surface: Surface, start: int, detail: Detail = Detail.ALL) -> None:
+    def __init__(
+        self,
+        surface: Surface,
+        start: int,
+        detail: Detail = Detail.ALL,
+        reader: RevisionReader | None = None,
+    ) -> None:
         self._surface, self._detail = surface, detail
         items = surface.transcript[max(surface.units[start].number - _CONTEXT, 1) - 1 :]
-        self._revisions = Revisions(items)
+        self._revisions = Revisions(items, reader or RevisionReader())
         self._entries = Entries(surface, items, self._revisions)
         self._staying = [unit for unit in surface.units[:start] if has_excerpts(unit)]
         self._warned: set[tuple[str, str]] = set()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 GUTTER = re.compile(r"[ \t]*+(?:([\w./-]{1,200})[:-])?([0-9]{1,9})[→\t:|-]")
 DEFINITION = re.compile(
-    rf"(?:{GUTTER.pattern})?[ \t+]*"
+    rf"(?:{GUTTER.pattern})?[ \t+]*+"
     r"(?P<head>(?:(?:pub|export|async|public|private|static|default) )*"
     r"(?:def|class|func|fn|function|type|struct|impl|interface) )"
 )

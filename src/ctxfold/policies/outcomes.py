@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ctxfold.core.items import Item
 from ctxfold.policies.calls import read_arguments
+from ctxfold.policies.cues import TROUBLE, VERDICT
 from ctxfold.policies.lines import DEFINITION
 
 _TOP_LINES = 8
@@ -26,10 +27,11 @@ _LONGEST_COMPLAINT = 320
 _FEW_LINES = 30
 _PART_OF_FILE = 150
 """Lines. The first definition in a longer text says little about the rest."""
+_WORDED = re.compile(r"[^\W_]")
 _HINT = re.compile(r"\s*\(.*\)\s*")
 _LISTED = re.compile(r" *\d+(?:[→\t|]|:(?!\d))")
 _EXIT = re.compile(
-    r"[\W_]*(?:process |command )?(?:finished with |failed with )?"
+    r"[\W_]*+(?:process |command )?(?:finished with |failed with )?"
     r"(?:exit(?:ed with)?(?: exit)?[ _]?(?:code|status)|return ?code)\W{0,3}?(-?\d{1,4})"
     r"(?:</\w+>)?[\W_]*",
     re.IGNORECASE,
@@ -39,28 +41,15 @@ _JSON_OUTPUT = re.compile(r'"output": ?"((?:[^"\\]++|\\.)*+)"')
 _ESCAPED_LINE = re.compile(r"(?=.)((?:[^\\]++|\\[^n])*+)(?:\\n|$)")
 _BOOKKEEPING = re.compile(
     r"</?(?:output|stdout|result|content)>"
-    r"|\W*(?:(?:chunk|request|trace|span|correlation)[ _-]?id|(?:wall|elapsed|execution) time"
+    r"|\W*+(?:(?:chunk|request|trace|span|correlation)[ _-]?id|(?:wall|elapsed|execution) time"
     r"|(?:\w+ )?token count|elapsed|latency|took)\W+[\w.-]+(?: ?(?:ms|s|seconds))?\W*",
     re.IGNORECASE,
 )
 _TIMING = re.compile(r"""\b\d+\.\d+ ?(?:ms|s|seconds)\b|\b\d+ ?ms\b|(?<=_seconds":)[\d.]+""")
-_TROUBLE = re.compile(
-    r"(?i:(?<!\b0 )(?<!\bno )(?<![\w/.-])(?:errors?|fail(?:ed|ures?|s)?|exception|panic|fatal"
-    r"|denied|declined|refused|rejected|forbidden|unauthori[sz]ed|invalid|not found|no such|cannot"
-    r"|could not|unable to|timed out|conflict|unavailable|aborted)\b"
-    r"""(?![/.-]\w|"?[:=] ?(?:null|none|false|0\b|\[]|"")))"""
-    r"|[a-z](?:Error|Exception):|^[ \t]*+[\w./-]{1,200}\.\w{1,5}:\d+:(?:\d+:)? \S"
-    r"|^E  |[✗✘❌]|错误|失败",
-    re.MULTILINE,
-)
+_TIMING_HINT = re.compile(r"\d ?m?s")
 _PLACE = re.compile(r"(?i)[ \t*#-]*(?:(?:page|current) )?(?:url|title)\W{0,2}: *\S")
 """A line that says which page a browser or a fetch has reached."""
 _SUCCESS = re.compile(r"(?<!not )\bsuccessfully\b|^Success\b")
-_VERDICT = re.compile(
-    r"""(?i)(?<![\w-])["']?(?:status|state|success|ok|result|outcome|error|message|reason|exit_code)["']?"""
-    r""" ?[:=] ?(?:"[^"\n]{0,120}"|[\w.-]{1,40})"""
-    r"|\b\d+ (?:passed|failed|tests?|errors?|issues?|files? changed|rows?)\b|^ok\b|^PASS\b"
-)
 
 
 class Quote(NamedTuple):
@@ -85,15 +74,16 @@ class Outcome(NamedTuple):
     @property
     def has_trouble(self) -> bool:
         text = self.text
-        return bool(
-            _TROUBLE.search(text, 0, _SCANNED) or _TROUBLE.search(text[_SCANNED:][-_SCANNED:])
-        )
+        ends = f"{text[:_SCANNED]}\n{text[_SCANNED:][-_SCANNED:]}"
+        return next(TROUBLE.rows(ends.split("\n")), None) is not None
 
     @property
     def seems_refused(self) -> bool:
         """Tell whether it failed or, for a host that has no flag, opens with a complaint."""
         opening = self.lines[0][1][:_LONGEST_LINE] if self.lines else ""
-        return self.failed or (bool(_TROUBLE.search(opening)) and not _SUCCESS.search(opening))
+        return self.failed or (
+            bool(TROUBLE.pattern.search(opening)) and not _SUCCESS.search(opening)
+        )
 
     @property
     def reports_success(self) -> bool:
@@ -139,7 +129,7 @@ class Outcome(NamedTuple):
             # An error's cause often comes at the end of a long line.
             longest = (
                 _LONGEST_COMPLAINT
-                if not chosen and _TROUBLE.search(line, 0, _SCANNED)
+                if not chosen and TROUBLE.pattern.search(line, 0, _SCANNED)
                 else _LONGEST_LINE
             )
             quote = _clipped(line, min(longest, max(characters, _LONGEST_LINE // 2)))
@@ -182,17 +172,18 @@ def read_outcome(result: Item, boilerplate: frozenset[str] = frozenset()) -> Out
             exit_code = int(status[1])
             dropped.add(row)
         elif len(line) < _LONGEST_BANNER and (
-            without_timings(line) in boilerplate or _BOOKKEEPING.fullmatch(line)
+            (boilerplate and without_timings(line) in boilerplate) or _BOOKKEEPING.fullmatch(line)
         ):
             dropped.add(row)
-    kept = _trimmed([(row, line) for row, line in lines if row not in dropped])
+    kept = _trimmed([each for each in lines if each[0] not in dropped] if dropped else lines)
     if not kept and exit_code is None:
         kept = _trimmed(lines)
     return Outcome(result.failed or bool(exit_code), exit_code, kept)
 
 
 def without_timings(text: str) -> str:
-    return _TIMING.sub("", text)
+    may_have_one = _TIMING_HINT.search(text) or "_seconds" in text
+    return _TIMING.sub("", text) if may_have_one else text
 
 
 def _numbered_lines(text: str) -> list[tuple[int, str]]:
@@ -230,8 +221,12 @@ def _echoed_lines(lines: list[tuple[int, str]], command: str) -> int:
 
 
 def _trimmed(lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
-    filled = [at for at, (_, line) in enumerate(lines) if line.strip()]
-    return lines[filled[0] : filled[-1] + 1] if filled else []
+    start, stop = 0, len(lines)
+    while start < stop and not lines[start][1].strip():
+        start += 1
+    while start < stop and not lines[stop - 1][1].strip():
+        stop -= 1
+    return lines[start:stop]
 
 
 def _common_lines(texts: list[str]) -> frozenset[str]:
@@ -246,15 +241,17 @@ def _common_lines(texts: list[str]) -> frozenset[str]:
         line
         for line, count in counts.items()
         if count >= _BOILERPLATE_SHARE * len(texts)
-        if any(map(str.isalpha, line)) and not (_TROUBLE.search(line) or _VERDICT.search(line))
+        if any(map(str.isalpha, line))
+        and not (TROUBLE.pattern.search(line) or VERDICT.pattern.search(line))
     )
 
 
 def _by_importance(lines: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     """Yield the first complaint and the last line, then the others that tell most."""
-    worded = [each for each in lines if any(map(str.isalnum, each[1]))] or lines
-    trouble = [each for each in worded if _TROUBLE.search(each[1][: 4 * _LONGEST_LINE])]
-    verdicts = [each for each in worded if _VERDICT.search(each[1][: 4 * _LONGEST_LINE])]
+    worded = [each for each in lines if _WORDED.search(each[1])] or lines
+    openings = [line[: 4 * _LONGEST_LINE] for _, line in worded]
+    trouble = [worded[at] for at in sorted(TROUBLE.rows(openings))]
+    verdicts = [worded[at] for at in sorted(VERDICT.rows(openings))]
     if places := _places(lines):  # the end of a page is only its footer
         yield from [*places, *trouble[:2], *verdicts[:2]]
         return
@@ -270,7 +267,7 @@ def _clipped(line: str, characters: int) -> Quote:
     """Return the start of a line or, if it complains further on, the part that does."""
     if len(line) <= characters:
         return Quote(line)
-    trouble = _TROUBLE.search(line, 0, _SCANNED)
+    trouble = TROUBLE.pattern.search(line, 0, _SCANNED)
     start = trouble.start() - characters // 4 if trouble and trouble.end() > characters else 0
     start = max(start, 0)
     return _part(line, start, start + characters)
@@ -290,9 +287,9 @@ def _within_line(line: str, characters: int) -> list[Quote]:
     """Quote both ends of a result of one line, such as JSON, and its fields of status."""
     end = characters // 3
     spans = [(0, end + end // 2), (len(line) - end, len(line))]
-    fields = [match.span() for match in _VERDICT.finditer(line, 0, _SCANNED)]
+    fields = [match.span() for match in VERDICT.pattern.finditer(line, 0, _SCANNED)]
     spans += fields[:2] + fields[-1:]
-    if trouble := _TROUBLE.search(line, 0, _SCANNED):
+    if trouble := TROUBLE.pattern.search(line, 0, _SCANNED):
         spans.append((max(trouble.start() - 20, 0), trouble.end() + end))
     merged: list[list[int]] = []
     for start, stop in sorted(spans):

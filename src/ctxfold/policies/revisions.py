@@ -11,6 +11,7 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from ctxfold.core.items import Call, Item
@@ -38,6 +39,7 @@ _HEREDOC = re.compile(r"\bcat\b(?=[^\n]{0,200}<<)[^\n>]{0,200}> ?[^\s>]")
 _LONGEST_COMMAND = 4_000
 _MOST_FOLLOWED = 200
 """Revisions of one file after a call. Its quotation still says that the file has changed."""
+_REMEMBERED = 512
 _DISTINCTIVE = 24
 """Characters. A shorter line may stand in many places, so its neighbours must match too."""
 
@@ -76,17 +78,24 @@ class Revision(NamedTuple):
             yield from (row for row, line in enumerate(lines) if fragment in line)
 
 
+class RevisionReader:
+    """One per conversation. It is a memo, since each fold looks again at the last one's calls."""
+
+    def __init__(self) -> None:
+        self.read = lru_cache(maxsize=_REMEMBERED)(_revision_made)
+
+
 class Revisions:
     """The revisions among some messages, and the calls that were made more than once."""
 
-    def __init__(self, items: Iterable[Item]) -> None:
+    def __init__(self, items: Iterable[Item], reader: RevisionReader) -> None:
         self.by_result: dict[Item, Revision] = {}
         self._by_file: dict[str, list[Revision]] = defaultdict(list)
         self._newest: dict[tuple[str, str], Item] = {}
         for item in items:
             if call := item.answers:
                 self._newest[call_identity(call)] = item
-                if (revision := _revision(item, call)) and not _was_refused(item):
+                if revision := reader.read(item, call):
                     self.by_result[item] = revision
                     for name in {*map(file_name, revision.paths)} or {""}:
                         self._by_file[name].append(revision)
@@ -130,11 +139,12 @@ class Revisions:
             return set()
         arguments, own = read_arguments(result.answers), self.after(result)
         # A search shows lines of files that it does not name, and an editor may name no file.
+        named = arguments.files
         others = [
             revision
             for name, revisions in self._by_file.items()
             if revisions[-1].result.number > result.number
-            if name not in arguments.files and name in text
+            if name not in named and name in text
             for revision in self._later(name, result)
         ]
         if not (own or others):
@@ -171,6 +181,11 @@ def is_patch(text: str) -> bool:
     return "\n" in text and bool(PATCHED_FILE.search(text) or "\n@@" in text)
 
 
+def _revision_made(result: Item, call: Call) -> Revision | None:
+    revision = _revision(result, call)
+    return revision if revision and not _was_refused(result) else None
+
+
 def _revision(result: Item, call: Call) -> Revision | None:
     arguments = read_arguments(call)
     if arguments.only_reads:
@@ -205,20 +220,24 @@ def _revision(result: Item, call: Call) -> Revision | None:
 
 
 def _shell_revision(result: Item, command: str, paths: tuple[str, ...]) -> Revision | None:
-    outcome = read_outcome(result)
-    if paths and _HEREDOC.search(command):
+    if not paths:
+        return None
+    if _HEREDOC.search(command):
+        outcome = read_outcome(result)
         never_ran = outcome.seems_refused and outcome.exit_code is None
         return Revision(result, paths[:1], content=None if never_ran else _lines([command]))
-    if paths and _SCRIPT_WRITES.search(command):
+    if _SCRIPT_WRITES.search(command):
         return Revision(result, paths)
     # What follows "<<" is a text, such as a commit message, and holds no commands.
     parts = re.split(r"&&|\|\||\n| \| |; ", command.partition("<<")[0][:_LONGEST_COMMAND])
     writing = [part.strip() for part in parts if _WRITING_COMMAND.match(part)]
     targets = [target for part in parts for target in _REDIRECTION.findall(part)]
     written = tuple(path for path in paths if path in targets or any(path in w for w in writing))
+    if not written:
+        return None
     deletes = not set(targets) & set(paths) and all(map(_DELETION.match, writing))
-    content = frozenset[str]() if deletes and not outcome.failed else None
-    return Revision(result, written, content=content) if written else None
+    content = frozenset[str]() if deletes and not read_outcome(result).failed else None
+    return Revision(result, written, content=content)
 
 
 def _was_refused(result: Item) -> bool:

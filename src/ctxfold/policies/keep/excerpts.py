@@ -16,7 +16,7 @@ from ctxfold.policies.keep.strings import Flags, Ints
 from ctxfold.policies.keep.texts import Origin, Scanned
 from ctxfold.policies.lines import DEFINITION, read_line
 from ctxfold.policies.outcomes import read_outcome
-from ctxfold.policies.revisions import Revisions, is_old_text, is_patch, only_runs
+from ctxfold.policies.revisions import RevisionReader, Revisions, is_old_text, is_patch, only_runs
 
 Span = tuple[int, int]
 """The first piece of a passage, and the one after its last."""
@@ -34,16 +34,18 @@ class Quotable:
         """`replaced` are the rows that must not be quoted."""
         self.order, self.heading = order, heading
         self._pieces: list[str] = _PIECE.findall(text.content)
-        sizes = np.array([len(piece) for piece in self._pieces])
+        sizes = np.fromiter(map(len, self._pieces), int)
         self._ends = np.cumsum(sizes)
         self.tokens = sizes * text.tokens_per_character
-        self._ends_line = np.array([piece.endswith("\n") for piece in self._pieces])
-        rows = np.cumsum(self._ends_line) - self._ends_line
-        self.defines = np.array([bool(DEFINITION.match(piece)) for piece in self._pieces])
-        self.quotable: Flags = ~np.isin(rows, list(replaced))
+        self._ends_line = np.array([piece[-1] == "\n" for piece in self._pieces])
+        self.defines = np.fromiter(map(bool, map(DEFINITION.match, self._pieces)), bool)
+        self.quotable: Flags = np.ones(len(sizes), bool)
+        if replaced:
+            rows = np.cumsum(self._ends_line) - self._ends_line
+            self.quotable = ~np.isin(rows, list(replaced))
 
     def piece_at(self, offsets: Ints) -> Ints:
-        return np.searchsorted(self._ends, offsets, side="right")
+        return self._ends.searchsorted(offsets, side="right")
 
     def text(self, span: Span) -> str:
         return "".join(self._pieces[slice(*span)]).removesuffix("\n")
@@ -96,10 +98,10 @@ class Quotable:
 class Quotables:
     """Makes each text into a source, when it is first asked for."""
 
-    def __init__(self, surface: Surface, seen: Sightings) -> None:
+    def __init__(self, surface: Surface, seen: Sightings, reader: RevisionReader) -> None:
         self._texts, self._names = seen.texts, surface.names
         items = surface.transcript[seen.texts[0].item.number - 1 :]
-        self._revisions = Revisions(items)
+        self._revisions = Revisions(items, reader)
         self._results = {id(item.answers): item for item in items if item.answers}
         self._made: dict[int, Quotable | None] = {}
 

@@ -19,7 +19,7 @@ from ctxfold.policies.keep.excerpts import Quotable, Quotables, Span, write_exce
 from ctxfold.policies.keep.sightings import Scanner, Sightings
 from ctxfold.policies.keep.strings import Flags, Floats, Ints, Kind, strings_in
 from ctxfold.policies.keep.texts import Origin, strings_of
-from ctxfold.policies.revisions import only_runs
+from ctxfold.policies.revisions import RevisionReader, only_runs
 
 _MISS = 700_000
 """The price put on a miss, in cache reads of one token, apart from the text that it recalls."""
@@ -67,12 +67,12 @@ class Selection:
     """The strings that only the foldable units show, and what each is worth."""
 
     def __init__(
-        self, surface: Surface, seen: Sightings, worth: Floats, holders: Ints, caution: float
+        self, sources: Quotables, seen: Sightings, worth: Floats, holders: Ints, caution: float
     ) -> None:
         """`holders` gives the first position that shows each string."""
         worth, self._most_tokens = caution * worth, caution * _MOST_TOKENS
         self._seen, self._worth, self._holders = seen, worth, holders
-        self._sources = Quotables(surface, seen)
+        self._sources = sources
         self._ends = np.cumsum(seen.text_size)
 
     def kept_tokens(self, positions: int) -> list[float]:
@@ -149,8 +149,8 @@ class Selection:
 class Selector:
     """One per conversation. Its scanners are memos."""
 
-    def __init__(self, caution: float) -> None:
-        self._caution = caution
+    def __init__(self, caution: float, revisions: RevisionReader | None = None) -> None:
+        self._caution, self._revisions = caution, revisions or RevisionReader()
         self._originals, self._notes = Scanner(), Scanner()
 
     def select(
@@ -164,7 +164,8 @@ class Selector:
         worth = np.zeros(len(seen.keys))
         worth[at_stake] = _forecast_worth(seen, seen.latest[at_stake], conditions.rewrite_cost)
         worth[at_stake] += _written_worth(seen)[at_stake]
-        return Selection(surface, seen, worth, holders, self._caution * _learnt_caution(surface))
+        sources = Quotables(surface, seen, self._revisions)
+        return Selection(sources, seen, worth, holders, self._caution * _learnt_caution(surface))
 
     def _holders(self, surface: Surface, seen: Sightings, foldable: Collection[int]) -> Ints:
         """Return the first position that shows each string, if it would go with a fold."""
