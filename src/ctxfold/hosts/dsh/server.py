@@ -120,6 +120,3 @@ def _offer(setup: PluginSetup) -> Json:
         "isOff": engine.strategy == "off",
         "hasBudget": setup.settings.budget != Budget(),
     }
-
-
-Server = ShimServer
