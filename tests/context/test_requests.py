@@ -9,10 +9,12 @@ from support.contexts import Summariser, fails_with, open_context
 from support.dialects import CHAT, DIALECTS, reading_session, rows
 
 from ctxfold import Context, Profile
+from ctxfold.formats.marks import marks_in
 from ctxfold.store import SessionLog, open_database
 
 TOO_LONG = RuntimeError("prompt is too long")
 CLAUDE = DIALECTS["anthropic"]
+NO_FOLDS = {"fold": {"enabled": False}}
 
 
 class TestManyInFlight:
@@ -150,6 +152,58 @@ class TestCeilings:
         other = context.prepare(reading_session(steps=10, task="Go."), model="gpt-5.5")
 
         assert other.room > 200_000 and abs(other.tokens - small.tokens) < 20
+
+    @pytest.mark.parametrize("window", [200_000, 128_000])
+    def test_what_a_refusal_hid_stays_in_view_for_another_model(self, window):
+        refusing, other = Profile(window=200_000, name="a"), Profile(window=window, name="b")
+        context, history = open_context(config=NO_FOLDS), reading_session(steps=20)
+        error = RuntimeError("prompt is too long: 21000 tokens > 8000 maximum")
+        smaller = context.prepare(history, model=refusing).recover(error)
+
+        assert context.prepare(history, model=other).messages == history
+        assert context.prepare(history, model=refusing).messages == smaller.messages != history
+
+    def test_a_size_that_the_prompt_cannot_have_had_binds_only_its_own_request(self):
+        context, history = open_context(window=200_000, config=NO_FOLDS), reading_session(steps=20)
+        refused = context.prepare(history[:13])
+        error = RuntimeError("prompt is too long: 250000 tokens > 200000 maximum")
+
+        assert refused.recover(error).tokens < refused.tokens
+        assert context.prepare(history).messages == history
+
+    def test_a_ceiling_that_a_long_reply_caused_does_not_bind_a_short_one(self):
+        error = RuntimeError(
+            "This model's maximum context length is 100000 tokens. However, you requested "
+            "106000 tokens (16000 in the messages, 90000 in the completion)."
+        )
+        context, history = open_context(), reading_session(steps=16)
+
+        assert context.prepare(history).recover(error).room < 10_000
+        assert context.prepare(history, max_output=1_000).room > 90_000
+
+    def test_a_larger_request_in_flight_does_not_raise_a_ceiling(self):
+        context = open_context(config=NO_FOLDS)
+        small = context.prepare(reading_session(steps=10))
+        large = context.prepare(reading_session(steps=30, task="Another task."))
+
+        small.recover(TOO_LONG)
+
+        assert large.recover(TOO_LONG).room < small.tokens
+
+
+class TestCallersMarks:
+    @pytest.mark.parametrize("adopts", [False, True])
+    def test_two_marks_that_we_cannot_see_still_fit(self, adopts):
+        context = Context(":memory:", model="claude-sonnet-5-5", format="anthropic")
+        mark = {"cache_control": {"type": "ephemeral"}}
+        document = {"type": "text", "text": rows("document", 300)} | ({} if adopts else mark)
+        history = [{"role": "user", "content": [document, document]}]
+
+        for step in range(6):
+            history += CLAUDE.step(f"c{step}", "read", {}, rows(f"shard{step}", 100))
+            request = context.prepare(history)
+            assert 1 <= len(marks_in(request.messages)) <= 2
+            history = request.messages if adopts else history
 
 
 class TestFallback:

@@ -31,6 +31,23 @@ def stamped_and_slid(end):
     return [stamped(end)[0], *slid(end)[1:]]
 
 
+def stamped_and_reminded(end):
+    return [*stamped(end), CHAT.user(f"{120 - end} steps are left.")]
+
+
+def slid_and_reminded(end):
+    return [*slid(end), CHAT.user(f"{120 - end} steps are left.")]
+
+
+def cleared(end):
+    old = [m | {"content": "Cleared."} if m["role"] == "tool" else m for m in STEPS[:end][:-6]]
+    return [TASK, *old, *STEPS[len(old) : end]]
+
+
+HABITS = [stamped, stamped_result, slid, stamped_and_slid]
+HABITS += [stamped_and_reminded, slid_and_reminded, cleared]
+
+
 def play(history_at, reopen=False):
     database, summarise = open_database(":memory:"), Summariser()
     context = None
@@ -48,7 +65,7 @@ def play(history_at, reopen=False):
 
 
 @pytest.mark.parametrize("reopen", [False, True])
-@pytest.mark.parametrize("history_at", [stamped, stamped_result, slid, stamped_and_slid])
+@pytest.mark.parametrize("history_at", HABITS)
 def test_a_rewritten_history_costs_about_what_a_whole_one_does(history_at, reopen, caplog):
     _, usual_summaries, usual_size = play(whole)
     assert usual_summaries and not caplog.text
@@ -118,6 +135,17 @@ class TestOurOwnRequestAsHistory:
             history = request.messages if adopts == "always" else history
 
         assert context.history()[1:] == [task, *steps]
+
+    def test_a_repair_does_not_become_part_of_the_history(self, dialect):
+        task, *steps = reading_session(dialect, steps=2)
+        broken = [task, *dialect.reply("", [("lost", "read", {})]), dialect.user("Go on.")]
+        context = open_context(dialect)
+        request = context.prepare(broken)
+        assert request.repairs
+
+        context.prepare([*request.messages, *steps])
+
+        assert context.history() == [*broken, *steps] and context.recall("m0003") == "Go on."
 
     def test_notes_that_match_no_request_are_refused(self):
         context, history = open_context(window=6_000), reading_session(steps=12)

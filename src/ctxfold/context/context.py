@@ -175,7 +175,7 @@ class Context:
 
     def preview_body(self, body: Mapping[str, Any], *, model: Model = None) -> Json:
         """Return a side request with the edits made so far. Nothing is stored or decided."""
-        return Preparation(self._conversation, self._body_prompt(body, model)).preview().body
+        return Preparation(self._conversation, self._body_prompt(body, model)).preview()
 
     def prepare(self, history: Sequence[Any], **options: Unpack[RequestOptions]) -> Request:
         """Store what is new in `history`, and return the messages to send."""

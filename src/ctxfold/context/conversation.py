@@ -185,7 +185,7 @@ class Conversation:
         sizes = (last.overhead, last.max_output) if last else (self.engine.own_overhead, None)
         conditions = session.accounts.conditions(profile, *sizes, now)
         try:
-            result, draft = act(branch.refresh(profile.window), conditions)
+            result, draft = act(branch.refresh(session.view_of(profile)), conditions)
         except Refused as refusal:
             raise invalid(str(refusal).removesuffix(".") + ".") from None
         self.commit(branch.plan_events(draft.plan if draft else ()), profile)

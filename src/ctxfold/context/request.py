@@ -16,7 +16,7 @@ from ctxfold.providers import read_usage
 from ctxfold.sessions.rendering import Positions
 
 if TYPE_CHECKING:
-    from ctxfold.context.preparation import Preparation
+    from ctxfold.context.flight import Flight
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +70,7 @@ class Request:
     room: int = field(repr=False)
     """The largest prompt that its model is thought to take."""
     _body: Json | None = field(repr=False)
-    _made: Preparation = field(repr=False, compare=False)
+    _flight: Flight = field(repr=False, compare=False)
 
     @property
     def body(self) -> Json:
@@ -82,15 +82,15 @@ class Request:
     @property
     def dollars(self) -> Dollars:
         """What this call costs with and without ctxfold: its prompt at first, then all of it."""
-        return self._made.dollars
+        return self._flight.call.dollars
 
     def discard(self) -> None:
         """Close a request that the provider never took, so that it counts as costing nothing."""
-        self._made.record(None, refused=True)
+        self._flight.record(None, refused=True)
 
     def record(self, usage: object) -> None:
         """Take the provider's usage for this request, or None if it gave none."""
-        self._made.record(read_usage(usage))
+        self._flight.record(read_usage(usage))
 
     def recover(self, error: object) -> Request:
         """Return another request for this history, after the provider refused this one.
@@ -98,12 +98,12 @@ class Request:
         `error` is the SDK's exception, an error body or event, or a reply that stopped at the
         window. An exception that no other request would avoid is raised again.
         """
-        return drivers.run(self._made.recover(self, error))
+        return drivers.run(self._flight.recover(self, error))
 
     async def arecover(self, error: object) -> Request:
         """`recover`, without blocking the event loop."""
-        return await drivers.run_async(self._made.recover(self, error), Request.discard)
+        return await drivers.run_async(self._flight.recover(self, error), Request.discard)
 
     def latest(self) -> Request:
         """Return the request that has taken this one's place through `recover`, or itself."""
-        return self._made.successor.latest() if self._made.successor else self
+        return self._flight.successor.latest() if self._flight.successor else self

@@ -35,11 +35,15 @@ class Ceiling(NamedTuple):
     time: float
     window: int | None = None
     prompt: int | None = None
-    """In our estimate's tokens. It holds for a reply limit of `max_output` or more."""
+    """In our estimate's tokens. It was learned beside a reply limit of `max_output`."""
     max_output: int = 0
     request_bytes: int | None = None
     images: int | None = None
     takes_marks: bool = True
+
+    def prompt_beside(self, max_output: int | None) -> int | None:
+        """Return the limit on the prompt, unless the caller now asks for a shorter reply."""
+        return None if max_output and max_output < self.max_output else self.prompt
 
 
 class Lesson(NamedTuple):
@@ -69,6 +73,8 @@ class Calibration:
     """The last prompt, if the provider counted far too little of it: both counts."""
     ceiling: Ceiling | None = None
     answers_under_ceiling: int = 0
+    lowest_prompt: int | None = None
+    """The lowest limit on the prompt that a ceiling has set, whether or not it still holds."""
     rules: dict[str, Any] = field(default_factory=dict)
     cache: PromptCache = field(default_factory=PromptCache)
     unmanaged_cache: PromptCache = field(default_factory=PromptCache)
@@ -86,7 +92,7 @@ class Calibration:
         """Take the provider's count of a prompt that we estimated."""
         self.answers_under_ceiling += 1
         counted, expected = usage.request_size, self.corrected(estimate)
-        if not counted or counted > min(window, 4 * estimate + _MOST_UNSEEN):
+        if not counted or counted > min(window, _most_counted(estimate)):
             return
         has_grown = self.anchor is not None and estimate >= self.anchor[0]
         least = min(expected, estimate) * (0.7 if has_grown else 0.4)
@@ -129,8 +135,8 @@ class Calibration:
             window = ceiling.window
             reserve = min(reserve, window // 8)
         prompt, window = int(self.estimate_of(window - reserve) * _MARGIN), self.estimate_of(window)
-        if ceiling.prompt and ceiling.prompt < prompt and (max_output or 0) >= ceiling.max_output:
-            return min(window, ceiling.prompt + default_reserve(prompt)), ceiling.prompt
+        if (limit := ceiling.prompt_beside(max_output)) and limit < prompt:
+            return min(window, limit + default_reserve(prompt)), limit
         return window, prompt
 
     def ceiling_at(self, now: float) -> Ceiling:
@@ -143,6 +149,10 @@ class Calibration:
 
     def learn(self, lesson: Lesson) -> None:
         (self.ceiling, self.rules), self.answers_under_ceiling = lesson, 0
+        if self.ceiling is None:  # all that refusals had taught is taken back
+            self.lowest_prompt = None
+        elif prompt := self.ceiling.prompt:
+            self.lowest_prompt = min(prompt, self.lowest_prompt or prompt)
 
     def lesson_of(
         self, profile: Profile, refusal: Refusal, request: RefusedRequest
@@ -164,16 +174,16 @@ class Calibration:
         else:
             window = min(refusal.window or profile.window, ceiling.window or profile.window)
             reply = refusal.completion or 0
-            if min(window - reply, refusal.prompt or request.tokens) < min(
-                _SMALLEST_WINDOW, window // 8
-            ):
+            least = min(_SMALLEST_WINDOW, window // 8)
+            if min(window - reply, refusal.prompt or request.tokens) < least:
                 return None
+            # A larger request that was in flight must not raise the limit that a smaller one set.
             prompt = int(request.tokens * share)
-            if refusal.completion:
+            prompt = min(prompt, ceiling.prompt_beside(request.max_output) or prompt)
+            if reply:
                 prompt = min(prompt, int(self.estimate_of(window - reply) * _MARGIN))
-            ceiling = ceiling._replace(
-                window=window, prompt=prompt, max_output=request.max_output or 0
-            )
+            max_output = request.max_output or reply
+            ceiling = ceiling._replace(window=window, prompt=prompt, max_output=max_output)
         return Lesson(ceiling, rules)
 
     @property
@@ -186,6 +196,18 @@ class Calibration:
         if estimated - first_estimate >= _CACHEABLE_TOKENS:
             slope = min(slope, (counted - first_count) / (estimated - first_estimate))
         return min(max(slope, 1.0), _STEEPEST)
+
+
+def is_explained(refusal: Refusal, tokens: int) -> bool:
+    """Tell whether a prompt of this estimate can have had the size that its refusal states.
+
+    If not, the provider added to it, as with a search of its own, and no limit should be kept.
+    """
+    return refusal.kind != "tokens" or (refusal.prompt or 0) <= _most_counted(tokens)
+
+
+def _most_counted(estimate: int) -> int:
+    return 4 * estimate + _MOST_UNSEEN
 
 
 def _below(refused: int, stated: int | None) -> int:

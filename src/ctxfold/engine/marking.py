@@ -166,11 +166,12 @@ class Marker:
         ]
         if not other.before and not any(mark.index < first for mark in given):
             ranked += [_Mark(_SYSTEM, 0)] if system else self._new([first - 1])
+        # The marks that we cannot see fitted beside the caller's own, so as many as those are safe.
+        room = min(free, max(free - other.unseen, len(given), 1))
         kept: list[_Mark] = []
         for mark in (*ranked, *reversed(given)):
             has_one = any(mark is k or (mark.index == k.index and not mark.is_given) for k in kept)
-            room = free - (0 if mark.is_given else other.unseen)
-            if not has_one and (len(kept) < room or (mark in tail and not kept and free > 0)):
+            if not has_one and len(kept) < room:
                 kept.append(mark)
         self._kept = sorted(kept, key=lambda m: (m.index, given.index(m) if m.is_given else 0))
         self._time(last, lifetimes)

@@ -71,6 +71,9 @@ class Branch:
     def node_before(self, index: int) -> bytes:
         return self.nodes[index - 1] if index else ROOT
 
+    def role_at(self, index: int) -> str:
+        return self.format.read(self.messages[index])[0].role
+
     def number_of(self, index: int) -> int:
         """Return the number of the first item of the message at `index`."""
         return bisect_left(self.surface.transcript, index, key=attrgetter("origin")) + 1

@@ -3,7 +3,8 @@
 Most histories extend the last one. One that differs from it starts a fork, with three exceptions,
 in each of which a fork would change the meaning of refs or store everything again at every step:
 
-- The caller keeps changing one message, such as a time stamp. It stays the same message.
+- The caller keeps changing one message, such as a time stamp, or clearing one old result after
+  another. Each stays the same message.
 - The caller keeps dropping old messages. They stay on the branch, and are hidden.
 - The caller goes on from a request of ours. Our notes are turned back into what they stand for.
 
@@ -32,7 +33,10 @@ from ctxfold.sessions.values import comparable, meaning, node_hash, plain
 
 _NEWEST = 3
 """If so many of the newest messages come again, the conversation is still the same."""
+_REMINDERS = 2
+_NEARBY = 32
 _STRETCH = 256
+"""Messages are compared so many at a time, which is quicker than one by one."""
 
 
 class Match:
@@ -59,7 +63,7 @@ class Match:
 
     def hiding(self) -> list[Planned]:
         """Return the edits that hide what the caller has dropped, and show what has come back."""
-        branch, surface, edits = self._branch, self._branch.surface.copy(), list[Edit]()
+        branch, surface, planned = self._branch, self._branch.surface.copy(), list[Planned]()
         spans = [range(branch.number_of(g.start), branch.number_of(g.stop)) for g in self.gaps]
 
         def is_dropped(unit: Unit) -> bool:
@@ -70,17 +74,20 @@ class Match:
             covers = list(unit.covers) if unit.note and unit.note.topic == "dropped" else []
             return bool(covers) and not (is_dropped(covers[0]) and is_dropped(covers[-1]))
 
+        def make(edit: Edit, last: Unit) -> None:
+            # Anchored at the newest message, it would be lost whenever the caller replaces that.
+            planned.append(Planned(edit, min(last.last + 1, len(surface.transcript)), None))
+            surface.apply(edit)
+
         while stale := next(filter(hides_too_much, surface.units), None):
-            edits.append(Restore(stale.ref, "host"))
-            surface.apply(edits[-1])
+            make(Restore(stale.ref, "host"), stale)
         for span in spans:
             units = surface.units[surface.holder(span[0]) : surface.holder(span[-1]) + 1]
             units = list(filter(is_dropped, units))
             if any(unit.tokens for unit in units):
                 note = Note(f"n{surface.issued['n'] + 1}", "stub", "", topic="dropped")
-                edits.append(Replace(units[0].ref, units[-1].ref, note, "host"))
-                surface.apply(edits[-1])
-        return [Planned(edit, len(surface.transcript), None) for edit in edits]
+                make(Replace(units[0].ref, units[-1].ref, note, "host"), units[-1])
+        return planned
 
     def _leading_system(self, history: Sequence[Any]) -> list[Json]:
         branch, system = self._branch, list[Json]()
@@ -100,14 +107,17 @@ class Match:
 
         Return None if messages had to be put into the history, which must then be followed again.
         """
-        branch, body, rewrites = self._branch, self._body, list[int]()
+        branch, body, known = self._branch, self._body, self._session.rewritten
         kept = min(len(body), len(branch.nodes))
+        rewrites: list[int] = []
+        """Where this history starts a fork although it keeps the newest messages."""
+        revised: list[int] = []
         for index in self._differences():
             parent = branch.node_before(index)
             if self._is_link(node_hash(parent, self._arrival(index).meaning), index):
                 return None
             shift = len(branch.nodes) - index if self._replaces else self._shift(index)
-            is_habit = parent in self._session.rewritten and not rewrites
+            is_habit = not rewrites and (parent in known or self._is_clearing(index))
             if shift and (self._replaces or self._is_same(index, index + shift)):
                 if self._replaces or is_habit or self.gaps:
                     self._drop(index, index + shift)
@@ -116,9 +126,10 @@ class Match:
             elif shift is not None or (is_habit and self._is_same(index + 1, index + 1)):
                 if is_habit and self._may_revise(index):
                     self._changed[index] = False
-                    continue
-                kept = min(kept, index)
-                rewrites.append(index)
+                    revised.append(index)
+                else:
+                    kept = min(kept, index)
+                    rewrites.append(index)
                 continue
             kept = min(kept, index)
             break
@@ -129,7 +140,8 @@ class Match:
             nodes.append(node_hash(nodes[-1], self._arrival(index).meaning))
             if self._is_link(nodes[-1], index):
                 return None
-        self.events += [events.Rewritten(nodes[index - kept]) for index in rewrites]
+        places = [*map(branch.node_before, revised), *(nodes[index - kept] for index in rewrites)]
+        self.events += [events.Rewritten(node) for node in places if node not in known]
         return kept, nodes[1:]
 
     def _differences(self) -> Iterator[int]:
@@ -151,11 +163,21 @@ class Match:
     def _shift(self, start: int) -> int | None:
         """Return how far the branch's newest messages have moved up, if they come after `start`."""
         total = len(self._branch.nodes)
-        newest = range(max(total - _NEWEST, start + 1), total)
-        for shift in range(newest.start - start + 1) if len(newest) > 1 else ():
-            if all(self._is_same(index - shift, index) for index in newest):
-                return shift
+        # The last messages may be reminders, which the caller replaces at every step.
+        for end in range(total, total - _REMINDERS - 1, -1):
+            newest = range(max(end - _NEWEST, start + 1), end)
+            for shift in range(newest.start - start + 1) if len(newest) > 1 else ():
+                if all(self._is_same(index - shift, index) for index in newest):
+                    return shift
+            if len(newest) < 2 or self._branch.role_at(end - 1) not in ("user", "system"):
+                break
         return None
+
+    def _is_clearing(self, index: int) -> bool:
+        """Tell whether the caller has rewritten two results shortly before the one at `index`."""
+        before = self._branch.nodes[max(index - _NEARBY, 0) : index]
+        is_run = sum(node in self._session.rewritten for node in before) >= 2
+        return is_run and self._branch.role_at(index) == "result"
 
     def _is_same(self, given: int, stored: int) -> bool:
         branch = self._branch
@@ -215,10 +237,15 @@ class Match:
             for index in reversed(range(len(session.plans) if texts and may_be_ours else 0))
             if any(ours in text for ours in _texts(session.plans[index]) for text in texts)
         )
-        if (author := next(authors, NO_PLAN)) == NO_PLAN or not session.setup:
+        if (author := next(authors, NO_PLAN)) != NO_PLAN:
+            plan = min((plan for plan in session.last_tips if plan >= author), default=author)
+        elif texts and may_be_ours and is_fork and session.last_request:
+            plan = session.last_request.plan  # no plan holds the text of a repair
+        else:
             return False
-        plan = min((plan for plan in session.last_tips if plan >= author), default=author)
-        if (tip := session.last_tips.get(plan, session.plans[plan].anchor)) != branch.tip:
+        assert session.setup, "a plan or a request was stored"
+        tip = session.last_tips[plan] if plan in session.last_tips else session.plans[plan].anchor
+        if tip != branch.tip:
             branch.move_to(tip)
         whole = [*branch.system, *branch.messages]
         sent = Renderer(branch, branch.show(plan), session.setup.profile).request(whole)[0]
@@ -228,7 +255,7 @@ class Match:
         ours = [index for index, place in enumerate(places[: len(body)]) if place is None]
         messages = sent.messages[len(branch.system) :]
         if not ours or any(self._arrival(i).meaning != meaning(messages[i]) for i in ours):
-            if set(texts).isdisjoint(_texts(session.plans[author])):
+            if author == NO_PLAN or set(texts).isdisjoint(_texts(session.plans[author])):
                 self._is_quoting = True  # a message merely quotes a note, as a summary may
                 return True
             raise invalid(

@@ -13,6 +13,7 @@ from typing import Any
 
 from ctxfold.core.edits import Remember, Replace
 from ctxfold.core.items import Json
+from ctxfold.core.profile import Profile
 from ctxfold.engine.accounts import Accounts, Charge
 from ctxfold.sessions import events
 from ctxfold.sessions.events import Dropped, Event, PlanMade, RequestSent, Setup
@@ -89,6 +90,14 @@ class Session:
 
     def history(self) -> list[Json]:
         return [*self.system, *map(self.messages.__getitem__, self.lineage(self.tip))]
+
+    def view_of(self, profile: Profile) -> int:
+        """Return the window that a model's plans are kept under.
+
+        For a model that has refused a prompt, that is the size it took. What was hidden to fit
+        that size then stays in view for the models that refused nothing.
+        """
+        return min(self.accounts.model(profile).lowest_prompt or profile.window, profile.window)
 
     def view_behind(self, parent: bytes, node: bytes) -> int:
         """Return the `shows` of the request that a message, stored yet or not, answered."""

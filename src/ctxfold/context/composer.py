@@ -19,15 +19,15 @@ from ctxfold.sessions.rendering import Renderer, Rendering
 from ctxfold.sessions.values import clone
 
 
-class Outgoing:
-    """`send` fills in the attributes."""
+class Composer:
+    """Composes the requests of one step. `send` fills in the public attributes."""
 
-    def __init__(self, prompt: Submission, engine: Engine, branch: Branch, match: Match) -> None:
-        self._prompt, self._engine, self._branch, self._match = prompt, engine, branch, match
+    def __init__(self, given: Submission, engine: Engine, branch: Branch, match: Match) -> None:
+        self._given, self._engine, self._branch, self._match = given, engine, branch, match
         self._accounts = branch.session.accounts
-        self._model = self._accounts.model(prompt.profile)
+        self._model = self._accounts.model(given.profile)
         rules = self._model.rules
-        self._profile = replace(prompt.profile, **rules) if rules else prompt.profile
+        self._profile = replace(given.profile, **rules) if rules else given.profile
         self.shown, self.repairs = Rendering([], []), tuple[str, ...]()
         self.marks: tuple[tuple[int, float], ...] = ()
         self.body: Json | None = None
@@ -44,9 +44,9 @@ class Outgoing:
         return self._for_caller(shown)
 
     def send(self, surface: Surface, sent: Sent, overhead: int) -> Forecast:
-        prompt, branch, accounts = self._prompt, self._branch, self._accounts
+        given, branch, accounts = self._given, self._branch, self._accounts
         shown, self.repairs = Renderer(branch, surface, self._profile).request(self._match.whole)
-        body, marks = dict(prompt.body or {}), list[CacheMark]()
+        body, marks = dict(given.body or {}), list[CacheMark]()
         seconds = self._profile.cache_seconds
         if self._profile.cache.marks != "absent" and shown.messages:
             layout = Layout(surface, overhead, shown.starts, len(shown.messages))
@@ -57,14 +57,14 @@ class Outgoing:
                 shown, body = self._marked(shown, marker), marker.marked_body(body)
             self.marks, marks = marker.marks, marker.cache_marks(layout, last)
         whole = self.unmanaged_tokens = self._unmanaged(surface, overhead)
-        forecast = accounts.forecast(prompt.profile, sent, marks, whole, overhead, seconds)
+        forecast = accounts.forecast(given.profile, sent, marks, whole, overhead, seconds)
         self.shown = self._for_caller(shown)
         if not self._engine.changes_requests:
-            self.shown = Rendering(list(prompt.history), range(len(prompt.history)))
-            self.repairs, self.marks, body = (), (), dict(prompt.body or {})
+            self.shown = Rendering(list(given.history), range(len(given.history)))
+            self.repairs, self.marks, body = (), (), dict(given.body or {})
             managed = forecast.unmanaged if self._engine.strategy == "off" else forecast.managed
             forecast = forecast._replace(managed=managed, sent_whole=True)
-        if prompt.body is not None:
+        if given.body is not None:
             self.body = branch.format.with_messages(body, self.shown.messages)
         return forecast
 
@@ -81,7 +81,7 @@ class Outgoing:
     def _place(
         self, marker: Marker, layout: Layout, surface: Surface, sent: Sent, last: int
     ) -> None:
-        profile, cache, body = self._profile, self._model.cache, self._prompt.body
+        profile, cache, body = self._profile, self._model.cache, self._given.body
         read = cache.readable(profile, sent.unchanged, sent.time)
         lasting = [layout.tokens_before(at) for at in self._engine.fold_starts(surface)]
         # A mark before what is read writes nothing. There it can only keep an older entry alive.
@@ -97,7 +97,7 @@ class Outgoing:
         marker.place(last, wanted, layout.first, lifetimes, bool(body and body.get("system")))
 
     def _marker(self, shown: Rendering) -> Marker:
-        prompt, branch, skip = self._prompt, self._branch, len(self._branch.system)
+        given, branch, skip = self._given, self._branch, len(self._branch.system)
 
         def message(index: int) -> Json:
             if (at := shown.positions[index]) is None:
@@ -110,11 +110,11 @@ class Outgoing:
             for index, at in enumerate(shown.positions)
             if at is None or at < skip or at - skip in branch.marked
         ]
-        if prompt.body is not None:
-            other = OtherMarks.of_body(prompt.body, self._profile)
+        if given.body is not None:
+            other = OtherMarks.of_body(given.body, self._profile)
         else:
-            parts = [prompt.tools] if skip else [prompt.tools, prompt.system]
-            other = OtherMarks.of_parts(parts, prompt.other_marks, self._profile)
+            parts = [given.tools] if skip else [given.tools, given.system]
+            other = OtherMarks.of_parts(parts, given.other_marks, self._profile)
         return Marker(self._profile, branch.format.name, message, marked, other)
 
     def _marked(self, shown: Rendering, marker: Marker) -> Rendering:
@@ -129,9 +129,9 @@ class Outgoing:
         """Give positions in the caller's own list, and copies of the messages that it lacks."""
         if self._match.is_own_list:
             return shown
-        given = {id(message): index for index, message in enumerate(self._prompt.history)}
-        positions = [given.get(id(message)) for message in shown.messages]
-        messages: list[Any] = [m if id(m) in given else clone(m) for m in shown.messages]
+        own = {id(message): index for index, message in enumerate(self._given.history)}
+        positions = [own.get(id(message)) for message in shown.messages]
+        messages: list[Any] = [m if id(m) in own else clone(m) for m in shown.messages]
         return shown._replace(messages=messages, positions=positions)
 
     def _unmanaged(self, surface: Surface, overhead: int) -> int:
