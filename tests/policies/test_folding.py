@@ -111,14 +111,17 @@ def test_the_file_being_edited_is_kept_with_its_indentation_and_files_read_in_pa
 
 
 def test_caution_keeps_more():
-    def tokens(caution):
+    def kept(caution):
         run = Run(config={"fold": {"caution": caution}})
         run.browse(30)
         work_on_the_router(run)
         run.browse(6)
-        return run.expire().tokens
+        tokens = run.expire().tokens
+        return sum(len(note.partition("as they were then:")[2]) for note in run.notes()), tokens
 
-    assert tokens(0.05) < tokens(1) < tokens(20)
+    (fewer, _), (excerpts, tokens), (_, more) = map(kept, (0.05, 1, 20))
+
+    assert fewer < excerpts and tokens < more
 
 
 def test_kept_output_cannot_close_its_fence():
