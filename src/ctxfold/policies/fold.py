@@ -30,6 +30,7 @@ from ctxfold.policies.fold_text import (
     with_excerpts,
 )
 from ctxfold.policies.media import hide_media, old_user_images
+from ctxfold.policies.revisions import RevisionReader
 
 if TYPE_CHECKING:
     from ctxfold.policies.keep.selection import Selection, Selector
@@ -61,6 +62,7 @@ class FoldPolicy:
     def __init__(self, settings: Settings, protection: Protection) -> None:
         self._caution, self._protection = settings.fold.caution, protection
         self._selector: Selector | None = None
+        self._revisions = RevisionReader()
 
     def fold(self, draft: Draft, conditions: Conditions, end: int, keep_tokens: int) -> None:
         """Make room before position `end`, whatever it costs, with `keep_tokens` of excerpts."""
@@ -72,7 +74,7 @@ class FoldPolicy:
             start += 1
         if spans := self._spans(surface, conditions, start, end):
             selection = self._select(surface, conditions, spans) if keep_tokens else None
-            _write(draft, conditions, spans, selection, keep_tokens, "window")
+            _write(draft, conditions, spans, selection, keep_tokens, "window", self._revisions)
 
     def fold_if_it_pays(self, draft: Draft, conditions: Conditions, end: int) -> None:
         surface = draft.surface
@@ -98,7 +100,8 @@ class FoldPolicy:
         for item in [item for at, item in images.items() if at >= start]:
             hide_media(draft, item, cause)
         if spans := self._spans(surface, conditions, start, end):
-            _write(draft, conditions, spans, selection, int(_KEPT_OF_ROOM * conditions.room), cause)
+            tokens = int(_KEPT_OF_ROOM * conditions.room)
+            _write(draft, conditions, spans, selection, tokens, cause, self._revisions)
 
     def thin(self, draft: Draft, end: int, goal: int, detail: Detail) -> None:
         """Write the notes before `end` again with less detail, oldest first, down to `goal`."""
@@ -110,7 +113,7 @@ class FoldPolicy:
                 return
             is_spared = has_excerpts(unit) and detail == Detail.NO_READS
             if tells_more_than(unit, detail) and not is_spared:
-                text = text or FoldText(surface, at, detail)
+                text = text or FoldText(surface, at, detail, self._revisions)
                 shorter = text.steps(unit.number, unit.last)
                 if estimate(shorter) + MESSAGE_TOKENS < unit.tokens:
                     draft.replace(at, at + 1, draft.note(kind, shorter), "window")
@@ -138,7 +141,7 @@ class FoldPolicy:
         if not self._selector:
             from ctxfold.policies.keep.selection import Selector  # numpy is slow to import
 
-            self._selector = Selector(self._caution)
+            self._selector = Selector(self._caution, self._revisions)
         foldable = {at for span in spans for at in range(*span)}
         return self._selector.select(surface, conditions, foldable)
 
@@ -161,11 +164,12 @@ def _write(
     selection: Selection | None,
     tokens: int,
     cause: Cause,
+    revisions: RevisionReader,
 ) -> None:
     """Replace the spans by notes, which together are smaller than what they replace."""
     surface, units = draft.surface, draft.surface.units
     spans = _with_last_step_apart(surface, conditions, spans) if selection else spans
-    text = FoldText(surface, spans[0][0])
+    text = FoldText(surface, spans[0][0], reader=revisions)
     notes = [_Replacement(a, b, text.steps(units[a].number, units[b - 1].last)) for a, b in spans]
     excerpts = _excerpts(surface, notes, selection, tokens) if selection else ""
     last = [notes.pop()._replace(excerpts=excerpts)] if excerpts else []
