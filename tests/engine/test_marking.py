@@ -114,6 +114,13 @@ def test_a_setting_leaves_all_marks_to_the_caller(caplog):
     assert caplog.text.count("next to nothing from its cache") == 1
 
 
+@pytest.mark.parametrize(("mark", "seconds"), [(SHORT, 300), (LONG, 3600)])
+def test_a_first_request_has_the_lifetime_that_its_caller_asks_for(mark, seconds):
+    run = Run(task=rows("document", 900))
+    run.step(marked_like_an_agent(mark))
+    assert run.request.marks == ((0, seconds),)
+
+
 def test_lasting_text_survives_a_pause_that_the_tail_does_not():
     run = Run()
     run.until_fold()

@@ -206,13 +206,15 @@ class Accounts:
     def lifetimes(self, profile: Profile, asked: float, sent: Sent) -> Lifetimes:
         """Choose the lifetimes of a request's marks, given the one that its caller has asked for.
 
-        The long one makes a write dearer. It pays for text that lasts, unless that is the start of
-        a conversation which may well be short. It does not pay for the tail, which the next fold
+        The long one makes a write dearer. It pays for text that lasts, though for a first request
+        only the caller can know that. It does not pay for the tail, which the next fold
         removes. But an entry covers all that comes before it, so a request that writes very little
         can protect a long tail against a pause for next to nothing.
         """
         short, long = profile.cache_seconds, profile.cache.long_seconds or profile.cache_seconds
         cache, has_pauses = self.model(profile).cache, asked > short or self.long_pauses > 0
+        if not cache.entries:
+            return Lifetimes(asked, asked)
         read = cache.readable(profile, sent.unchanged, sent.time)
         lasting = PromptCache(tuple(entry for entry in cache.entries if entry.seconds > short))
         exposed = read - lasting.readable(profile, read, sent.time)

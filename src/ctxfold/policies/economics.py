@@ -29,7 +29,7 @@ _TIER_STEPS = 10
 """For so many requests, a prompt that has left a dearer tier is expected to stay out of it."""
 _MARGIN = 1.1
 """For the error in what a fold is expected to write."""
-_OVERSPEND = 0.045
+_OVERSPEND = 0.03
 """A fold may leave the bill so far this much above that of no management, and no more."""
 
 
