@@ -21,7 +21,7 @@ from ctxfold.policies.revisions import RevisionReader, Revisions, is_old_text, i
 Span = tuple[int, int]
 """The first piece of a passage, and the one after its last."""
 
-_PIECE = re.compile(r"[^\n]{0,240}\n|[^\n]{1,240}\Z|[^\n]{40,120}[ ,]|[^\n]{1,120}")
+_PIECE = re.compile(r"[^\n]{0,240}+\n|[^\n]{1,240}+\Z|[^\n]{40,120}[ ,]|[^\n]{1,120}")
 _FARTHEST_DEFINITION = 120
 _REST_OF_BLOCK = 8
 """Lines. A passage goes on to the end of its block if that is so near."""

@@ -19,6 +19,8 @@ from ctxfold.policies.keep.texts import Origin
 
 _RARE = 6
 """Sightings. The use of a string that is everywhere says nothing about any one text."""
+_BLOCK = 512
+"""Rows. For more, OpenBLAS wakes a thread on each core, and those spin long after the product."""
 
 
 class Network(NamedTuple):
@@ -35,7 +37,9 @@ class Network(NamedTuple):
 
     def chance(self, inputs: Floats) -> Floats:
         """Return the share of a miss, discounted by its delay, that losing each string causes."""
-        score = self.activations(inputs) @ self.output + self.output_bias
+        blocks = np.array_split(inputs, len(inputs) // _BLOCK + 1)
+        score = np.concatenate([self.activations(b) @ self.output for b in blocks])
+        score += self.output_bias
         chance: Floats = 1 / (1 + np.exp(-np.clip(score, -30, 30)))
         return chance
 

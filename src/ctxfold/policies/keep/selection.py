@@ -149,8 +149,8 @@ class Selection:
 class Selector:
     """One per conversation. Its scanners are memos."""
 
-    def __init__(self, caution: float, revisions: RevisionReader | None = None) -> None:
-        self._caution, self._revisions = caution, revisions or RevisionReader()
+    def __init__(self, caution: float, revisions: RevisionReader) -> None:
+        self._caution, self._revisions = caution, revisions
         self._originals, self._notes = Scanner(), Scanner()
 
     def select(
