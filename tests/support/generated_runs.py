@@ -8,13 +8,16 @@ import copy
 import json
 import random
 import re
+from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import starmap
 
 from support.dialects import DIALECTS
 from support.provider_rules import count_tokens, signatures
 
 from ctxfold import Context, ContextError, Profile, Summary
 from ctxfold.store import open_database
+from ctxfold.store.database import Row
 
 ALPHABETS = (
     ["parse", "the", "config", "and", "retry", "build", "with", "a", "clean", "cache"],
@@ -63,6 +66,8 @@ class Run:
     """The tags of messages that a fork has left behind."""
     reopenings: list = field(default_factory=list)
     """Pairs of what the live context and a cold one had to show."""
+    cold_requests: list = field(default_factory=list)
+    """Pairs of what the live context prepared, and a cold one on a copy of its store."""
     mutated: bool = False
 
     def __post_init__(self):
@@ -86,9 +91,9 @@ class Run:
     def __repr__(self):
         return f"Run({self.format!r}, {self.strategy!r}, {self.seed})"
 
-    def open(self):
+    def open(self, database=None):
         return Context(
-            self.database,
+            database or self.database,
             session="run",
             model=Profile(window=self.window, binds_reasoning=self.binds, cache_seconds=300),
             format=self.format,
@@ -144,12 +149,28 @@ class Run:
         marked = {**blocks[-1], "cache_control": {"type": "ephemeral"}}
         return [*self.history[:-1], {**last, "content": [*blocks[:-1], marked]}]
 
+    def _prepare(self, history, tools):
+        if len(self.exchanges) % 8 != 7:
+            return self.context.prepare(history, tools=tools)
+        # The cold context must meet the same summariser, and leave no trace in this run.
+        luck, asked = self.random.getstate(), len(self.summary_requests)
+        with closing(copy_of(self.database, "run")) as database:
+            try:
+                cold = self.open(database).prepare(history, tools=tools).messages
+            except ContextError as error:
+                cold = error.code
+        self.random.setstate(luck)
+        del self.summary_requests[asked:]
+        request = self.context.prepare(history, tools=tools)
+        self.cold_requests.append((request.messages, cold))
+        return request
+
     def _ask(self):
         history, tools = self._sent_history(), self.context.tools
         before, refusals = copy.deepcopy(history), 0
         for _ in range(20):
             try:
-                request = self.context.prepare(history, tools=tools)
+                request = self._prepare(history, tools)
                 while (size := count_tokens(request.messages, tools)) > self.window:
                     if self.strategy in ("dcp", "off"):
                         break
@@ -291,6 +312,14 @@ class Run:
     def _reopen(self):
         live, self.context = self.context, self.open()
         self.reopenings.append([(c.stats(), c.history()) for c in (live, self.context)])
+
+
+def copy_of(database, session):
+    other, previous = open_database(":memory:"), b""
+    for row in starmap(Row, database.read(session, 1, 1_000_000)):
+        other.append(session, row, previous)
+        previous = row.digest
+    return other
 
 
 def tags_in(value):
