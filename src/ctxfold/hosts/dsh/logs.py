@@ -13,7 +13,9 @@ from ctxfold.core.items import Json
 
 
 def find_logs(home: Path) -> list[Path]:
-    return sorted((home / "sessions").glob("*/*/session.v4.jsonl*"))
+    """Return every log, but not the temporary file from which the host makes a new one."""
+    paths = (home / "sessions").glob("*/*/session.v4.jsonl*")
+    return sorted(path for path in paths if path.suffix in (".jsonl", ".zstd"))
 
 
 def read_log(path: Path) -> Iterator[Json]:
