@@ -196,6 +196,7 @@ def headroom_proxy(program, upstream):
 
 def delay(urls):
     print("Added milliseconds before the provider has a request of about 1 MB, over 3 x 60 steps")
+    time.sleep(3)  # until the proxies have loaded their libraries
     times, sent, cpu = {name: [] for name in urls}, {}, dict.fromkeys(urls, 0.0)
     for seed in range(3):
         callers = {name: Talker(url, f"{name}-{seed}") for name, url in urls.items()}
@@ -217,13 +218,13 @@ def delay(urls):
 
 def growth(urls):
     print(
-        "Milliseconds for each MB, as the median of 5 steps, and seconds for the step before them"
+        "Milliseconds for each MB, as the median of 3 steps, and seconds for the step before them"
     )
-    for megabytes in (1, 4, 16, 40):
+    for megabytes in (1, 8, 40):
         callers = [
             Talker(urls[name], f"{name}-{megabytes}MB") for name in ("ctxfold", "bare relay")
         ]
-        rows = [[each.delay(data) for each in callers] for data in requests_around(megabytes, 6)]
+        rows = [[each.delay(data) for each in callers] for data in requests_around(megabytes, 4)]
         ours, bare = (median(column[1:]) / megabytes for column in zip(*rows, strict=True))
         assert Sink.seen[callers[0].name][1] < megabytes * 1e6 / 2, "the proxy failed open"
         print(
@@ -254,13 +255,13 @@ def crowd(urls):
     def converse(seed):
         caller = Talker(urls["ctxfold"], f"crowd-{seed}")
         taken = [caller.delay(data) for data in runs[seed]]
-        return taken, Sink.seen[caller.name][1] < 0.8 * len(runs[seed][-1])
+        return taken, Sink.seen[caller.name][1] != len(runs[seed][-1])
 
-    runs = [list(requests_around(0.5, 8, seed)) for seed in range(50)]
+    runs = [list(requests_around(0.3, 5, seed)) for seed in range(50)]
     start = time.perf_counter()
     with ThreadPoolExecutor(50) as threads:
-        times, folded = zip(*threads.map(converse, range(50)), strict=True)
-    print(f"50 conversations at once, 8 steps of 0.5 MB each with no pause: {sum(folded)} folded,")
+        times, managed = zip(*threads.map(converse, range(50)), strict=True)
+    print(f"50 conversations at once, 5 steps of 0.3 MB, with no pause: {sum(managed)} managed,")
     print(
         f"  {time.perf_counter() - start:.1f} s in all, "
         f"longest wait {max(map(max, times)) / 1e3:.1f} s"
@@ -269,7 +270,7 @@ def crowd(urls):
 
 def start(isolated):
     print("Seconds until an agent's first request, as the median of 3: alone, wrapped, added")
-    for kind in (real_agents.ClaudeCode, real_agents.Codex, real_agents.Opencode, real_agents.Pi):
+    for kind in (real_agents.ClaudeCode, real_agents.Codex, real_agents.Pi):
         if not (real_agents.PROGRAMS / kind.name).exists():
             print(f"  {kind.name} is not installed; .ci/run installs it")
             continue
@@ -281,9 +282,12 @@ def start(isolated):
 
         with TemporaryDirectory() as home, ScriptedModel(script) as model:
             agent = kind(Path(home), model.base_url, isolated)
+            # Its built-in provider would spend seconds on a WebSocket that the stand-in lacks.
+            own = f'model_providers.own={{name="own",base_url="{model.base_url}/v1"}}'
+            flags = ["-c", own, "-c", "model_provider=own"] if kind is real_agents.Codex else []
             for wrap in [None, ()] * 3:
                 moments[:] = [time.perf_counter()]
-                agent.run("Go.", wrap=wrap)
+                agent.run("Go.", wrap=wrap, flags=flags)
                 times[wrap].append(moments[-1] - moments[0])
         alone, wrapped = map(median, times.values())
         print(f"  {kind.name:9} {alone:.2f}  {wrapped:.2f}  {wrapped - alone:+.2f}")
@@ -309,7 +313,8 @@ def invoice(path):
                 history += step
                 request = context.prepare_body(body_of(history))
                 with closing(caller.open(json.dumps(request.body).encode())) as response:
-                    request.record(json.load(response)["usage"])
+                    usage = json.load(response)["usage"]
+                request.record(usage if way == "library" else None)
             # The provider's own counts, since the proxy may raise those that the agent gets.
             for sent in model.requests:
                 cache = (sent.cached_tokens, sent.written_tokens)

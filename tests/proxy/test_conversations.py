@@ -225,6 +225,15 @@ def test_refs_keep_their_meaning_across_compactions_and_restarts(model, tmp_path
         assert model.requests[-1].text == "A summary in other words."
 
 
+def test_an_agent_that_changes_to_another_api_is_still_managed(proxy):
+    before, after = (MadeUpAgent(proxy, api, 2, seed="same") for api in ("responses", "openai"))
+    after.key_header, after.id = before.key_header, before.id
+    after.history[1]["tool_calls"][0]["id"] = before.history[1]["call_id"]
+    after.history[2]["tool_call_id"] = before.history[1]["call_id"]
+
+    assert all(agent.text(0) in recall(agent, "m0003") for agent in (before, after))
+
+
 def test_what_the_user_has_rewound_cannot_be_found(proxy):
     agent = MadeUpAgent(proxy)
     agent.add_step("a pasted password")

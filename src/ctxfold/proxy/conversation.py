@@ -104,12 +104,11 @@ class AgentConversation:
 
     def _was_compacted(self, incoming: Incoming) -> bool:
         """Tell the agent's own compaction from a rewind, which is meant to remove messages."""
-        if self._summarized is not None and len(incoming.history) < len(self._history):
-            return True
-        if self._link.opening in ("", incoming.opening):
-            return False
-        pattern = incoming.sender.client.summary_pattern
-        return self._summarized is not None or bool(re.search(pattern, incoming.raw))
+        is_shorter, opening = len(incoming.history) < len(self._history), self._link.opening
+        opens_anew = opening != incoming.opening if opening else is_shorter
+        if self._summarized is not None:
+            return is_shorter or opens_anew
+        return opens_anew and bool(re.search(incoming.sender.client.summary_pattern, incoming.raw))
 
 
 def tokens_to_add(incoming: Incoming, request: Request) -> int:

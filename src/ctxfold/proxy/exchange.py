@@ -24,7 +24,7 @@ from ctxfold.proxy.agents import Sender
 from ctxfold.proxy.apis import Api
 from ctxfold.proxy.calls import ExpectedCalls
 from ctxfold.proxy.codings import Decoder
-from ctxfold.proxy.manager import Outgoing
+from ctxfold.proxy.manager import Forwarding
 from ctxfold.proxy.relay import Relay
 from ctxfold.proxy.replies import ReplyReader
 from ctxfold.proxy.report import Report
@@ -80,18 +80,18 @@ class ModelExchange(Relay):
 
     async def _relay(self) -> None:
         try:
-            if outgoing := await self._prepare():
-                await self._manage(outgoing)
+            if forwarding := await self._prepare():
+                await self._manage(forwarding)
             else:
                 await super()._relay()
         finally:
             self._finish(None)
 
-    async def _prepare(self) -> Outgoing | None:
+    async def _prepare(self) -> Forwarding | None:
         coding = self.headers.get("content-encoding", "")
         arguments = (self._ticket, self._sender, self._api, coding, self._body)
         try:
-            outgoing: Outgoing | None = await self._services.worker.call(
+            forwarding: Forwarding | None = await self._services.worker.call(
                 self._sender.conversation, "prepare", *arguments, size=len(self._body)
             )
         except WorkerFailed as failure:
@@ -99,56 +99,56 @@ class ModelExchange(Relay):
                 f"Sent the agent's own request, as ctxfold failed: {failure}."
             )
             return None
-        if outgoing is None:
+        if forwarding is None:
             self._ticket = None
-        elif outgoing.is_turn:
-            self._services.calls.forget(outgoing.conversation)
-        return outgoing
+        elif forwarding.is_turn:
+            self._services.calls.forget(forwarding.conversation)
+        return forwarding
 
-    async def _manage(self, outgoing: Outgoing) -> None:
-        if self._services.refusals[outgoing.conversation] >= _MOST_STRIKES:
-            outgoing = self._give_up(outgoing)
-        refused = await self._attempt(outgoing)
-        while refused and (smaller := await self._recover(outgoing, refused.error)):
-            outgoing = smaller
-            refused = await self._attempt(outgoing)
+    async def _manage(self, forwarding: Forwarding) -> None:
+        if self._services.refusals[forwarding.conversation] >= _MOST_STRIKES:
+            forwarding = self._give_up(forwarding)
+        refused = await self._attempt(forwarding)
+        while refused and (smaller := await self._recover(forwarding, refused.error)):
+            forwarding = smaller
+            refused = await self._attempt(forwarding)
         # The agent's own request is larger than ours, so it is no cure for an overflow.
-        if refused and outgoing.body and not providers.read_overflow(refused.error):
+        if refused and forwarding.body and not providers.read_overflow(refused.error):
             self._refusal_of_ours = refused.error
-            refused = await self._attempt(self._give_up(outgoing))
+            refused = await self._attempt(self._give_up(forwarding))
         if refused and self._to_show:
             await self._pass_on(self._to_show.response, self._to_show.unsent)
 
-    def _give_up(self, outgoing: Outgoing) -> Outgoing:
+    def _give_up(self, forwarding: Forwarding) -> Forwarding:
         """Turn to the agent's own request, whose usage says nothing about the one we prepared."""
         self._finish(None)
-        return outgoing._replace(body=None, added_tokens=0)
+        return forwarding._replace(body=None, added_tokens=0)
 
-    async def _recover(self, outgoing: Outgoing, error: Json) -> Outgoing | None:
+    async def _recover(self, forwarding: Forwarding, error: Json) -> Forwarding | None:
         if not (self._ticket and providers.read_refusal(error)):
             return None
         try:
-            smaller: Outgoing | None = await self._services.worker.call(
-                outgoing.conversation, "recover", self._ticket, error, size=len(self._body)
+            smaller: Forwarding | None = await self._services.worker.call(
+                forwarding.conversation, "recover", self._ticket, error, size=len(self._body)
             )
         except WorkerFailed as failure:
             self._services.report.warn(f"Could not mend a refused request: {failure}.")
             return None
         return smaller
 
-    async def _attempt(self, outgoing: Outgoing) -> _Refused | None:
+    async def _attempt(self, forwarding: Forwarding) -> _Refused | None:
         """Relay one reply, unless it is a refusal that another request might avoid."""
-        if outgoing.added_tokens:
+        if forwarding.added_tokens:
             self.headers["accept-encoding"] = "identity"
-        response = await self._send(outgoing.body)
-        reader = ReplyReader(self._api, response.headers, outgoing.tools, outgoing.added_tokens)
+        response = await self._send(forwarding.body)
+        reader = ReplyReader(self._api, response.headers, forwarding.tools, forwarding.added_tokens)
         is_answer = response.status == 200
         if self._reply is not None and not (is_answer and reader.can_be_joined):
             # An earlier attempt's stream has begun, and this reply cannot continue it.
             return await _read_refusal(response)
         if is_answer:
-            refused = await self._stream(outgoing, response, reader)
-        elif self._is_refusal(outgoing, response.status):
+            refused = await self._stream(forwarding, response, reader)
+        elif self._is_refusal(forwarding, response.status):
             refused = await _read_refusal(response)
         else:
             await self._pass_on(response)
@@ -156,15 +156,15 @@ class ModelExchange(Relay):
         self._to_show = refused
         return refused
 
-    def _is_refusal(self, outgoing: Outgoing, status: int) -> bool:
+    def _is_refusal(self, forwarding: Forwarding, status: int) -> bool:
         """Agents retry a 500 themselves, but some gateways give it for what they cannot read."""
-        if status == 500 and outgoing.body:
-            self._services.server_errors[outgoing.conversation] += 1
-            return self._services.server_errors[outgoing.conversation] >= _MOST_STRIKES
+        if status == 500 and forwarding.body:
+            self._services.server_errors[forwarding.conversation] += 1
+            return self._services.server_errors[forwarding.conversation] >= _MOST_STRIKES
         return status in _REFUSING
 
     async def _stream(
-        self, outgoing: Outgoing, response: aiohttp.ClientResponse, reader: ReplyReader
+        self, forwarding: Forwarding, response: aiohttp.ClientResponse, reader: ReplyReader
     ) -> _Refused | None:
         """Relay a reply of status 200, which can still hold a refusal in place of content.
 
@@ -183,7 +183,7 @@ class ModelExchange(Relay):
             refusal = reader.refusal if sent <= reader.preamble_bytes else None
             if refusal and _blames_request(refusal):
                 return _Refused(response, bytes(unsent) + reader.kept_back(), refusal)
-            await self._note(outgoing, reader)
+            await self._note(forwarding, reader)
             if reader.has_content or reader.refusal or is_last or not reader.is_stream:
                 ready = len(unsent)
             else:
@@ -197,20 +197,20 @@ class ModelExchange(Relay):
             if is_last:
                 return None
 
-    async def _note(self, outgoing: Outgoing, reader: ReplyReader) -> None:
+    async def _note(self, forwarding: Forwarding, reader: ReplyReader) -> None:
         """Act on what the reply has said, before the agent can."""
         if reader.has_content and not self._is_accepted:
             self._is_accepted = True
-            self._note_acceptance(outgoing)
+            self._note_acceptance(forwarding)
         has_id = self._sender.client.call_id_field is not None
         for call in reader.take_calls():
-            await self._services.calls.expect(outgoing.conversation, call, has_id=has_id)
+            await self._services.calls.expect(forwarding.conversation, call, has_id=has_id)
         if reader.has_ended:
             self._finish(reader.usage or None)
 
-    def _note_acceptance(self, outgoing: Outgoing) -> None:
-        services, name = self._services, outgoing.conversation
-        if outgoing.body:
+    def _note_acceptance(self, forwarding: Forwarding) -> None:
+        services, name = self._services, forwarding.conversation
+        if forwarding.body:
             del services.refusals[name], services.server_errors[name]
         elif self._refusal_of_ours:
             services.refusals[name] += 1

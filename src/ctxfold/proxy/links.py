@@ -33,7 +33,7 @@ def opening_of(format: Format, history: Sequence[Any]) -> str:
 
     The provider makes up the call's id, so only forks have the same opening.
     """
-    digest = sha256()
+    digest = sha256(format.name.encode())
     for item in (item for message in history[:_LONGEST_OPENING] for item in format.read(message)):
         if item.role in ("user", "assistant"):
             digest.update(ascii((item.text, item.calls)).encode())

@@ -12,7 +12,9 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import msgspec
 
 from ctxfold import providers
 from ctxfold.context import Request
@@ -34,7 +36,7 @@ from ctxfold.store import Database, open_database, prune
 _DAY_SECONDS = 86_400
 
 
-class Outgoing(NamedTuple):
+class Forwarding(NamedTuple):
     """What the server is to send for a request, and what it is to do with the reply."""
 
     conversation: str
@@ -64,7 +66,7 @@ class Manager:
 
     def prepare(
         self, ticket: str, sender: Sender, api: Api, coding: str, data: bytes
-    ) -> Outgoing | None:
+    ) -> Forwarding | None:
         """Return None for a request that is not ours to manage."""
         if not (incoming := self._read(sender, api, Decoder(coding).decode(data))):
             return None
@@ -76,12 +78,12 @@ class Manager:
         with conversation.lock:
             conversation.record()
             if sender.kind != "turn":
-                return _outgoing(name, incoming, conversation.preview(incoming))
+                return _forwarding(name, incoming, conversation.preview(incoming))
             turn = _Turn(conversation, incoming, conversation.prepare(incoming))
         self._turns.put(ticket, turn, 0)
         return self._to_send(turn)
 
-    def recover(self, ticket: str, error: Json) -> Outgoing | None:
+    def recover(self, ticket: str, error: Json) -> Forwarding | None:
         """Return another request after a refusal, or None if no other would do better."""
         if not (turn := self._turns.get(ticket)):
             return None
@@ -115,7 +117,6 @@ class Manager:
 
     def keep_tidy(self) -> None:
         """Delete the conversations that have expired, now and every day."""
-        _warm_up()
         while True:
             try:
                 with closing(self._open_store()) as database:
@@ -125,7 +126,7 @@ class Manager:
             time.sleep(_DAY_SECONDS)
 
     def _read(self, sender: Sender, api: Api, raw: bytes) -> Incoming | None:
-        format, body = FORMATS[api.format], json.loads(raw)
+        format, body = FORMATS[api.format], _decode(raw)
         read = format.read_body(body)
         prefix = tool_prefix(api, body, raw)
         if self._shadow and prefix is None and any(api.tools(body)):
@@ -149,10 +150,10 @@ class Manager:
         self._store.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         return open_database(self._store)
 
-    def _to_send(self, turn: _Turn) -> Outgoing:
-        outgoing = _outgoing(turn.conversation.name, turn.incoming, turn.request.body)
-        added = tokens_to_add(turn.incoming, turn.request) if outgoing.body else 0
-        return outgoing._replace(added_tokens=added)
+    def _to_send(self, turn: _Turn) -> Forwarding:
+        forwarding = _forwarding(turn.conversation.name, turn.incoming, turn.request.body)
+        added = tokens_to_add(turn.incoming, turn.request) if forwarding.body else 0
+        return forwarding._replace(added_tokens=added)
 
     def _record(self, request: Request, usage: Json | None) -> None:
         try:
@@ -163,19 +164,29 @@ class Manager:
         self._count(request.dollars)
 
 
-def _warm_up() -> None:
+def warm_up() -> None:
     """Load what the library loads on first use, so that no request waits for it."""
     providers.look_up("claude")
+    time.sleep(2)  # A fold is still far off, and the agent's start needs the processor.
     import_module("ctxfold.policies.keep.selection")
 
 
-def _outgoing(name: str, incoming: Incoming, body: Json) -> Outgoing:
+def _forwarding(name: str, incoming: Incoming, body: Json) -> Forwarding:
     data = None if body == incoming.body else _encode(body)
     tools = {incoming.tool_prefix + tool: tool for tool in TOOLS}
-    return Outgoing(name, data, tools, is_turn=incoming.sender.kind == "turn")
+    return Forwarding(name, data, tools, is_turn=incoming.sender.kind == "turn")
+
+
+def _decode(raw: bytes) -> Any:
+    """msgspec is three times as fast, but refuses the half surrogate pairs that cut text has."""
+    try:
+        return msgspec.json.decode(raw)
+    except msgspec.DecodeError:
+        return json.loads(raw)
 
 
 def _encode(body: Json) -> bytes:
-    # Half a surrogate pair, which agents leave where they cut text, comes out as its JSON escape.
-    text = json.dumps(body, ensure_ascii=False, separators=(",", ":"))
-    return text.encode(errors="backslashreplace")
+    try:
+        return msgspec.json.encode(body)
+    except UnicodeEncodeError:
+        return json.dumps(body, separators=(",", ":")).encode()

@@ -19,7 +19,7 @@ from ctxfold.loopback import ADDRESS, Guard
 from ctxfold.proxy.report import Report
 from ctxfold.proxy.routes import Routes
 
-_LIBRARIES = ("aiohttp", "brotli", "mcp", "psutil", "truststore")
+_LIBRARIES = ("aiohttp", "brotli", "mcp", "msgspec", "psutil", "truststore")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

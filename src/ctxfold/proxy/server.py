@@ -1,4 +1,4 @@
-"""The proxy's HTTP server: checks who is asking, and hands each request to its handler."""
+"""The proxy's HTTP server: checks who is asking, and hands each request to its endpoints."""
 
 from __future__ import annotations
 
@@ -45,9 +45,9 @@ async def serving(
     worker = WorkerClient(options.store, report)
     await worker.start()
     services = Services(Upstream(), worker, report)
-    handler = _Handler(options, services)
+    endpoints = _Endpoints(options, services)
     application = web.Application(client_max_size=limits.BODY_BYTES)
-    application.router.add_route("*", "/{path:.*}", handler.handle)
+    application.router.add_route("*", "/{path:.*}", endpoints.handle)
     application.on_response_prepare.append(remove_default_headers)
     runner = web.AppRunner(
         application,
@@ -60,7 +60,7 @@ async def serving(
     )
     await runner.setup()
     await web.SockSite(runner, listener, backlog=socket.SOMAXCONN).start()
-    mcp = asyncio.create_task(handler.serve_mcp())
+    mcp = asyncio.create_task(endpoints.serve_mcp())
     try:
         yield
     finally:
@@ -70,7 +70,7 @@ async def serving(
         await worker.close()
 
 
-class _Handler:
+class _Endpoints:
     def __init__(self, options: ServerOptions, services: Services) -> None:
         self._options, self._services = options, services
         self._mcp: asyncio.Future[McpServer | None] = asyncio.get_running_loop().create_future()

@@ -20,7 +20,7 @@ from typing import NamedTuple
 from ctxfold.core.errors import ContextError
 from ctxfold.proxy import limits
 from ctxfold.proxy.codings import TooLarge
-from ctxfold.proxy.manager import Manager
+from ctxfold.proxy.manager import Manager, warm_up
 
 FRAME_LENGTH = struct.Struct("!Q")
 
@@ -72,7 +72,8 @@ def main(store: str, mode: str) -> None:
 
     logging.getLogger("ctxfold").addHandler(_Warnings(partial(send, None)))
     manager = Manager(Path(store), mode == "shadow", partial(send, None))
-    threading.Thread(target=manager.keep_tidy, daemon=True).start()
+    for chore in (warm_up, manager.keep_tidy):
+        threading.Thread(target=chore, daemon=True).start()
     threads = ThreadPoolExecutor(limits.OPEN_CONVERSATIONS)
     while length := calls.read(FRAME_LENGTH.size):
         number, method, arguments = pickle.loads(calls.read(*FRAME_LENGTH.unpack(length)))

@@ -40,7 +40,7 @@ class Caller(NamedTuple):
 def caller_of(meta: Mapping[str, object]) -> Caller:
     caller = Caller()
     for agent in AGENTS.values():
-        if agent.call_id_field in meta:
+        if agent.call_id_field and agent.call_id_field in meta:
             caller = caller._replace(call_id=str(meta[agent.call_id_field]))
         field, format = agent.conversation_field or ("", "")
         if meta.get(field):

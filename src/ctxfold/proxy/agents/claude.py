@@ -11,10 +11,10 @@ from ctxfold.core.items import Json
 from ctxfold.proxy.agents.description import (
     SERVER_NAME,
     TOOLS,
-    Agent,
     CannotWrap,
     Invocation,
     Kind,
+    KnownAgent,
     Launch,
     take_option,
     without_forward_proxy,
@@ -169,7 +169,7 @@ def _instructions(proxy_url: str) -> str:
     )
 
 
-AGENT = Agent(
+AGENT = KnownAgent(
     name="claude",
     launch=_launch,
     instructions=_instructions,

@@ -11,10 +11,10 @@ from typing import Any
 from ctxfold.core.items import Json
 from ctxfold.proxy.agents.description import (
     SERVER_NAME,
-    Agent,
     CannotWrap,
     Invocation,
     Kind,
+    KnownAgent,
     Launch,
     take_option,
 )
@@ -110,7 +110,7 @@ def _instructions(proxy_url: str) -> str:
     return "\n".join(["In ~/.codex/ctxfold.config.toml, for --profile ctxfold:", *lines])
 
 
-AGENT = Agent(
+AGENT = KnownAgent(
     name="codex",
     launch=_launch,
     instructions=_instructions,

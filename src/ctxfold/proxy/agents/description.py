@@ -68,7 +68,7 @@ class Client:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Agent(Client):
+class KnownAgent(Client):
     launch: Callable[[Invocation], Launch]
     instructions: Callable[[str], str]
     """Given the URL of a proxy that runs by itself, says how to point the agent at it."""

@@ -10,9 +10,9 @@ from ctxfold.core.items import Json
 from ctxfold.proxy.agents.description import (
     PROXY_VARIABLE,
     SERVER_NAME,
-    Agent,
     CannotWrap,
     Invocation,
+    KnownAgent,
     Launch,
 )
 from ctxfold.proxy.routes import MCP_ROUTE, Routes
@@ -49,7 +49,7 @@ def _instructions(proxy_url: str) -> str:
     return f"export {PROXY_VARIABLE}={proxy_url} {_CONFIG}={shlex.quote(config)}"
 
 
-AGENT = Agent(
+AGENT = KnownAgent(
     name="opencode",
     launch=_launch,
     instructions=_instructions,

@@ -5,7 +5,13 @@ from __future__ import annotations
 import shlex
 from pathlib import Path
 
-from ctxfold.proxy.agents.description import PROXY_VARIABLE, Agent, CannotWrap, Invocation, Launch
+from ctxfold.proxy.agents.description import (
+    PROXY_VARIABLE,
+    CannotWrap,
+    Invocation,
+    KnownAgent,
+    Launch,
+)
 from ctxfold.proxy.routes import Routes
 
 _EXTENSION = Path(__file__).with_name("pi.mjs")
@@ -24,7 +30,7 @@ def _instructions(proxy_url: str) -> str:
     return f"{PROXY_VARIABLE}={proxy_url} pi --extension {shlex.quote(str(_EXTENSION))}"
 
 
-AGENT = Agent(
+AGENT = KnownAgent(
     name="pi",
     launch=_launch,
     instructions=_instructions,
