@@ -191,6 +191,28 @@ class TestCeilings:
         assert large.recover(TOO_LONG).room < small.tokens
 
 
+class TestHooks:
+    def test_a_hook_may_save_a_note_before_the_reset(self):
+        def save_note(transition):
+            context.run_tool("notes", {"action": "append", "text": "Shard 3 is bad."})
+
+        context = open_context(window=6_000, strategy="reset", before_transition=save_note)
+
+        assert context.prepare(reading_session()).changes
+        assert context.run_tool("notes", {"action": "read"}).count("Shard 3 is bad.") == 1
+
+    @pytest.mark.parametrize("strategy", ["summary", "reset"])
+    def test_shadow_mode_runs_no_hook_and_needs_no_summary(self, strategy):
+        called, history = [], reading_session(steps=12)
+        hooks = dict.fromkeys(["before_transition", "after_transition", "summarize"], called.append)
+        context = open_context(window=6_000, strategy=strategy, config={"shadow": True}, **hooks)
+
+        for end in range(1, len(history) + 1, 2):
+            assert context.prepare(history[:end]).messages == history[:end]
+
+        assert context.stats()["transitions"] and not called
+
+
 class TestCallersMarks:
     @pytest.mark.parametrize("adopts", [False, True])
     def test_two_marks_that_we_cannot_see_still_fit(self, adopts):

@@ -77,6 +77,17 @@ def test_a_rewritten_history_costs_about_what_a_whole_one_does(history_at, reope
     assert "Pass the whole history" in caplog.text
 
 
+def test_a_stamped_history_is_found_again_after_another_request():
+    summarise = Summariser()
+    context = open_context(window=6_000, summarize=summarise)
+
+    for end in range(2, len(STEPS) + 1, 2):
+        context.prepare([CHAT.user("Suggest a title.")])
+        context.prepare(stamped(end))
+
+    assert 0 < len(summarise.requests) <= play(whole)[1] + 2
+
+
 def test_what_a_caller_keeps_dropping_is_not_sent_but_can_be_recalled():
     context = open_context()
     for end in range(40, 62, 2):

@@ -71,12 +71,9 @@ class Composer:
     def _places_marks(self, now: float) -> bool:
         cache, format = self._profile.cache, self._branch.format.name
         # Responses has no field for Claude's marks, and Gemini's API has none at all.
-        has_field = format != "gemini" and (format, cache.mark_field) != (
-            "responses",
-            "cache_control",
-        )
+        is_claude_on_responses = format == "responses" and cache.mark_field == "cache_control"
         wanted = self._engine.settings.cache.marks and self._model.ceiling_at(now).takes_marks
-        return wanted and has_field
+        return wanted and format != "gemini" and not is_claude_on_responses
 
     def _place(
         self, marker: Marker, layout: Layout, surface: Surface, sent: Sent, last: int
@@ -135,6 +132,7 @@ class Composer:
         return shown._replace(messages=messages, positions=positions)
 
     def _unmanaged(self, surface: Surface, overhead: int) -> int:
+        """Return the size of the caller's history, without our tools."""
         number = self._branch.number_of
         gaps = (slice(number(gap.start) - 1, number(gap.stop) - 1) for gap in self._match.gaps)
         dropped = sum(item.tokens for gap in gaps for item in surface.transcript[gap])

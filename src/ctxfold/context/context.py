@@ -166,24 +166,24 @@ class Context:
 
     def prepare_body(self, body: Mapping[str, Any], *, model: Model = None) -> Request:
         """Store what is new in the provider's whole request, and return the one to send."""
-        return drivers.run(self._preparing(self._body_prompt(body, model)))
+        return drivers.run(self._preparing(self._from_body(body, model)))
 
     async def aprepare_body(self, body: Mapping[str, Any], *, model: Model = None) -> Request:
         """`prepare_body`, without blocking the event loop."""
-        work = self._preparing(self._body_prompt(body, model))
+        work = self._preparing(self._from_body(body, model))
         return await drivers.run_async(work, Request.discard)
 
     def preview_body(self, body: Mapping[str, Any], *, model: Model = None) -> Json:
         """Return a side request with the edits made so far. Nothing is stored or decided."""
-        return Preparation(self._conversation, self._body_prompt(body, model)).preview()
+        return Preparation(self._conversation, self._from_body(body, model)).preview()
 
     def prepare(self, history: Sequence[Any], **options: Unpack[RequestOptions]) -> Request:
         """Store what is new in `history`, and return the messages to send."""
-        return drivers.run(self._preparing(self._prompt(history, **options)))
+        return drivers.run(self._preparing(self._submission(history, **options)))
 
     async def aprepare(self, history: Sequence[Any], **options: Unpack[RequestOptions]) -> Request:
         """`prepare`, without blocking the event loop."""
-        work = self._preparing(self._prompt(history, **options))
+        work = self._preparing(self._submission(history, **options))
         return await drivers.run_async(work, Request.discard)
 
     def recover(self, error: object) -> Request:
@@ -292,8 +292,8 @@ class Context:
         conversation = self._conversation
         return self._read(lambda s: self._engine.stats(s) | conversation.session.report())
 
-    def _preparing(self, prompt: Submission) -> drivers.Work[Request]:
-        self._latest = request = yield from Preparation(self._conversation, prompt).run()
+    def _preparing(self, given: Submission) -> drivers.Work[Request]:
+        self._latest = request = yield from Preparation(self._conversation, given).run()
         return request
 
     def _latest_request(self) -> Request:
@@ -301,7 +301,7 @@ class Context:
             raise invalid("There is no request to recover; call prepare first.")
         return self._latest.latest()
 
-    def _body_prompt(self, body: Mapping[str, Any], model: Model) -> Submission:
+    def _from_body(self, body: Mapping[str, Any], model: Model) -> Submission:
         try:
             if not isinstance(body, Mapping):
                 raise Malformed(f"it must be a mapping, not {type(body).__name__}")
@@ -312,17 +312,22 @@ class Context:
             ) from None
         if not is_whole:
             raise invalid("The provider holds the start of this conversation. Send all of it.")
-        if model is None and named and not self._is_profile_given:
-            given = self._conversation.given_profile
-            model = providers.look_up(_text("model", named)) or given or providers.cautious(named)
-        elif model is None and named and not (given := self.profile).provider:
-            # A hand-made profile says nothing of cache marks, and Claude needs them.
-            known = providers.look_up(_text("model", named))
-            if known and known.cache.marks == "needed" and given.cache == CacheRules():
-                model = replace(given, cache=known.cache, cache_seconds=known.cache_seconds)
-        return self._prompt(history, tools or (), system, max_output, model, body=body)
+        if model is None and named:
+            model = self._profile_for(_text("model", named))
+        return self._submission(history, tools or (), system, max_output, model, body=body)
 
-    def _prompt(
+    def _profile_for(self, name: str) -> Profile:
+        """Return the profile for a body that names this model."""
+        given, known = self._conversation.given_profile, providers.look_up(name)
+        if not (given and self._is_profile_given):
+            return known or given or providers.cautious(name)
+        # A hand-made profile says nothing of cache marks, and Claude needs them.
+        is_hand_made = not given.provider and given.cache == CacheRules()
+        if is_hand_made and known and known.cache.marks == "needed":
+            return replace(given, cache=known.cache, cache_seconds=known.cache_seconds)
+        return given
+
+    def _submission(
         self,
         history: Sequence[Any],
         tools: Any = None,
@@ -354,7 +359,7 @@ class Context:
         )
 
     def _measure(self, tools: Any, system: Any) -> tuple[int, Json]:
-        """Return the tokens of what is sent besides the messages, and that as it is stored."""
+        """Return the tokens of what is sent besides the messages, and its form in the store."""
         measured = self._measured
         if measured[0] != [tools, system]:
             try:
@@ -388,18 +393,11 @@ def _messages(history: object) -> list[Any]:
 
 
 def _without_secrets(value: Any) -> Any:
-    if type(value) is dict:
-        schemas = value.get("type") == "object"
-        return (
-            value
-            if schemas
-            else {
-                key: _without_secrets(child)
-                for key, child in value.items()
-                if key not in _SECRET_FIELDS
-            }
-        )
-    return [_without_secrets(child) for child in value] if type(value) is list else value
+    if type(value) is list:
+        return [_without_secrets(child) for child in value]
+    if type(value) is not dict or value.get("type") == "object":  # a schema only names fields
+        return value
+    return {key: _without_secrets(value[key]) for key in value if key not in _SECRET_FIELDS}
 
 
 def _text(name: str, value: object) -> str:

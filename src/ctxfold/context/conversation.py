@@ -34,7 +34,7 @@ _NO_MODEL = Profile(window=1_000_000)
 @dataclass(slots=True, kw_only=True)
 class Conversation:
     session: Session
-    """If another process deletes it, a new one takes its place."""
+    """If the stored session is deleted, an empty one takes its place."""
     format: Format
     engine: Engine
     given_profile: Profile | None
@@ -112,7 +112,10 @@ class Conversation:
 
     @contextmanager
     def borrow(self, *, keep: bool = True) -> Iterator[Branch]:
-        """Lend the branch. While the borrower waits for a model, the next one gets another."""
+        """Lend the branch, so that nobody moves it while the borrower waits for a callback.
+
+        Whoever borrows meanwhile gets a new one. Without `keep`, the borrower gets one to discard.
+        """
         session, branch = self.session, self._branch if keep else None
         if not branch or branch.session is not session:
             branch = Branch(session, self.format, self.engine.names, session.tip)

@@ -48,8 +48,10 @@ class Preparation:
         self._session, self._now = conversation.session, conversation.clock()
         self._unsaved: list[Event] = []
         self._saved_in: Session | None = None
-        """Once the history is stored, a later attempt must not make it the newest again."""
+        """Where the history was stored. A later attempt must not make it the newest there again."""
         self._transition: tuple[int, Transition] | None = None
+        self._is_allowed: bool | None = None
+        """What `before_transition` said, once it has been asked."""
 
     def run(self) -> Work[Request]:
         conversation, model = self._conversation, self._given.profile.name
@@ -87,12 +89,14 @@ class Preparation:
     def begin(self, transition: Transition) -> Work[bool]:
         self._flush(events.TransitionBegan(transition.kind, transition.cause, transition.window))
         self._transition = len(self._session.transitions) - 1, transition
-        if not (hook := self._conversation.before_transition):
-            return True
-        try:
-            return (yield from self._call(partial(hook, transition))) is not False
-        except Exception as error:
-            raise ContextError("cancelled", f"before_transition raised {error!r}.") from error
+        hook = self._conversation.before_transition
+        # The hook may store something, such as a note. The step then starts again, without it.
+        if hook and self._is_allowed is None and self._conversation.engine.changes_requests:
+            try:
+                self._is_allowed = (yield from self._call(partial(hook, transition))) is not False
+            except Exception as error:
+                raise ContextError("cancelled", f"before_transition raised {error!r}.") from error
+        return self._is_allowed is not False
 
     def skip(self) -> Work[None]:
         yield from ()
@@ -145,8 +149,11 @@ class Preparation:
             raise
         except BaseException as error:
             code = error.code if isinstance(error, ContextError) else "cancelled"
-            if code == "context_exhausted" and conversation.engine.settings.shadow:
-                return self._finish(branch, view, Draft(surface), conditions, "")
+            if (
+                code in ("context_exhausted", "summary_failed")
+                and conversation.engine.settings.shadow
+            ):
+                return self._finish(branch, view, Draft(surface), conditions, attempt.outcome)
             if code != "storage_failed":  # keep the messages, and say how the transition ended
                 with suppress(Conflict):
                     self._flush()
@@ -156,9 +163,8 @@ class Preparation:
     def _surface(self, branch: Branch, match: Match, view: int) -> Surface:
         """Return this view, with the notes saved in the last one and without dropped messages."""
         session = self._session
-        edits = (
-            branch.memory_of(session.view_of(session.setup.profile), view) if session.setup else []
-        )
+        last_view = session.view_of(session.setup.profile) if session.setup else view
+        edits = branch.memory_of(last_view, view)
         branch.refresh(view)
         if edits := edits + (match.hiding() if match.gaps or session.dropped else []):
             self._commit(branch.plan_events(edits, view if view < session.largest_window else None))
@@ -270,8 +276,9 @@ class Preparation:
             return
         index, transition = self._transition
         outcome = self._session.transitions[index]["outcome"]
+        hook = self._conversation.after_transition
         try:
-            if outcome == "committed" and (hook := self._conversation.after_transition):
+            if hook and outcome == "committed" and self._conversation.engine.changes_requests:
                 yield from self._call(partial(hook, transition))
         except Exception as error:
             problem = f"after_transition raised {error!r}; the transition stands."

@@ -14,7 +14,7 @@ The first rewrite at a place does start a fork, because a single edit may be mea
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import compress, count
+from itertools import compress, count, islice
 from operator import eq, not_
 from typing import Any
 
@@ -34,7 +34,10 @@ from ctxfold.sessions.values import comparable, meaning, node_hash, plain
 _NEWEST = 3
 """If so many of the newest messages come again, the conversation is still the same."""
 _REMINDERS = 2
+"""So many messages at the end may be ones that the caller replaces at every step."""
 _NEARBY = 32
+"""Rewritten results that are at most so many messages apart belong to one sweep."""
+_RECENT_REQUESTS = 8
 _STRETCH = 256
 """Messages are compared so many at a time, which is quicker than one by one."""
 
@@ -51,7 +54,7 @@ class Match:
         self._arrivals: dict[int, Arrival] = {}
         self._changed: dict[int, bool] = {}
         """Messages whose form has changed, and whether their meaning is still the same."""
-        self._skip, self._is_quoting = 0, False
+        self._skip, self._is_quoting, self._has_returned = 0, False, False
         system = self._leading_system(history)
         self._skip, self._body = len(system), list(history[len(system) :] if system else history)
         self.is_own_list = True
@@ -105,7 +108,7 @@ class Match:
     def _follow(self) -> tuple[int, list[bytes]] | None:
         """Return how many messages still stand, and the nodes after them.
 
-        Return None if messages had to be put into the history, which must then be followed again.
+        Return None if the history or the branch had to change, and must be followed again.
         """
         branch, body, known = self._branch, self._body, self._session.rewritten
         kept = min(len(body), len(branch.nodes))
@@ -133,7 +136,7 @@ class Match:
                 continue
             kept = min(kept, index)
             break
-        if self._undo_request(kept):
+        if self._undo_request(kept) or (not rewrites and self._return_to_request(kept)):
             return None
         nodes = [branch.node_before(kept)]
         for index in range(kept, len(body)):
@@ -163,7 +166,6 @@ class Match:
     def _shift(self, start: int) -> int | None:
         """Return how far the branch's newest messages have moved up, if they come after `start`."""
         total = len(self._branch.nodes)
-        # The last messages may be reminders, which the caller replaces at every step.
         for end in range(total, total - _REMINDERS - 1, -1):
             newest = range(max(end - _NEWEST, start + 1), end)
             for shift in range(newest.start - start + 1) if len(newest) > 1 else ():
@@ -220,6 +222,28 @@ class Match:
         self._body[start:start] = self._branch.messages[start:stop]
         self.gaps.append(range(start, stop))
         self.is_own_list = False
+
+    def _return_to_request(self, kept: int) -> bool:
+        """Move to a recent request that the history goes on from, if its start is new.
+
+        No hash finds a history whose stamp has changed while the branch served another one.
+        """
+        session, branch, body = self._session, self._branch, self._body
+        is_long_fork = kept < min(len(branch.nodes), len(body) - _NEWEST)
+        if not is_long_fork or self._has_returned or self._replaces or not self.is_own_list:
+            return False
+        if node_hash(branch.node_before(kept), self._arrival(kept).meaning) in session.messages:
+            return False
+        for tip in islice(reversed(session.requested_under), _RECENT_REQUESTS):
+            line = session.lineage(tip)
+            if kept + _NEWEST < len(line) <= len(body) and all(
+                self._arrival(index).meaning == meaning(session.messages[line[index]])
+                for index in range(len(line) - _NEWEST, len(line) - 1)
+            ):
+                self._has_returned = True
+                branch.move_to(tip)
+                return True
+        return False
 
     def _undo_request(self, kept: int) -> bool:
         """If the history holds text that we put into a request, put the originals in its place."""
