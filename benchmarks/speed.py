@@ -28,6 +28,7 @@ from ctxfold import Context
 
 os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1", OPENBLAS_NUM_THREADS="1")
 MODEL = "deepseek-flash"
+CLAUDE = "claude-sonnet-4-5"
 MEASURED_SHARE = 0.25
 """The mean is over the last quarter of a run's steps, so that it holds several folds."""
 FEWEST_MESSAGES = 6_000
@@ -51,12 +52,13 @@ def in_new_processes(*programs, runs=7):
 
 
 def our_steps(batches, path, format="openai"):
-    """Yield the time of each step."""
-    history = []
-    with Context(path, session="s", model=MODEL, format=format) as context:
+    """Yield the time of each step. Anthropic's format goes to Claude, so it gets cache marks."""
+    history, is_claude = [], format == "anthropic"
+    body = {"model": CLAUDE, "max_tokens": 4_000, "system": "You fix bugs.", "messages": history}
+    with Context(path, session="s", model=CLAUDE if is_claude else MODEL, format=format) as context:
         for batch in batches:
             history += batch
-            yield cpu(lambda: context.prepare(history))
+            yield cpu(context.prepare_body, body) if is_claude else cpu(context.prepare, history)
 
 
 def peer_steps(batches, path, sampled):

@@ -46,7 +46,7 @@ _BOOKKEEPING = re.compile(
     re.IGNORECASE,
 )
 _TIMING = re.compile(r"""\b\d+\.\d+ ?(?:ms|s|seconds)\b|\b\d+ ?ms\b|(?<=_seconds":)[\d.]+""")
-_TIMING_HINT = re.compile(r"\d ?m?s")
+_TIMING_HINT = re.compile(r"[0-9] ?m?s")
 _PLACE = re.compile(r"(?i)[ \t*#-]*(?:(?:page|current) )?(?:url|title)\W{0,2}: *\S")
 """A line that says which page a browser or a fetch has reached."""
 _SUCCESS = re.compile(r"(?<!not )\bsuccessfully\b|^Success\b")
