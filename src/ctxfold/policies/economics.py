@@ -29,6 +29,8 @@ _TIER_STEPS = 10
 """For so many requests, a prompt that has left a dearer tier is expected to stay out of it."""
 _MARGIN = 1.1
 """For the error in what a fold is expected to write."""
+_COUNTED_ON = 0.04
+"""A run is counted on to go on for this share of the steps that it has made, and no longer."""
 _OVERSPEND = 0.03
 """A fold may leave the bill so far this much above that of no management, and no more."""
 
@@ -53,6 +55,7 @@ def best_start(surface: Surface, conditions: Conditions, after: Mapping[int, flo
     # In a long prompt's dearer tier, each request costs a multiple of the usual.
     usual, factor = total + price * (total - served), _tier_factor(conditions, total)
     allowance = max(_allowance(surface, conditions), 0)
+    ahead = 1 + _COUNTED_ON * surface.steps
     best, best_gain, rent, freed, kept = None, 0.0, 0.0, 0.0, 0.0
     for position in range(end - 1, min(after) - 1, -1):
         unit = surface.units[position]
@@ -69,7 +72,7 @@ def best_start(surface: Surface, conditions: Conditions, after: Mapping[int, flo
         outlay += max(conditions.lasting_cost - price, 0) * kept * bool(price)
         spared = usual * (factor - _tier_factor(conditions, total - freed))
         gain = rent + _TIER_STEPS * spared - outlay - waste
-        if gain > best_gain and _MARGIN * outlay - freed - spared <= allowance:
+        if gain > best_gain and _MARGIN * outlay - ahead * (freed + spared) <= allowance:
             best, best_gain = position, gain
     return best
 
@@ -95,7 +98,7 @@ def _lost_reasoning(surface: Surface, conditions: Conditions, end: int) -> tuple
 
 
 def _allowance(surface: Surface, conditions: Conditions) -> float:
-    """Return what a fold may cost, given that the run could end with this very request."""
+    """Return what a fold may cost, given that the run could end very soon."""
     # A history that came to us whole has a past too, which the accounts know nothing about.
     past = surface.plain_tokens * (surface.steps / 2 + conditions.rewrite_cost)
     unmanaged = max(conditions.spent_unmanaged, past)
