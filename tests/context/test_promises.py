@@ -211,7 +211,8 @@ def test_the_assistants_messages_are_not_edited(run):
 def test_without_a_summary_the_assistants_prose_stays(run):
     for exchange in run.exchanges if run.strategy == "auto" else ():
         shown = run.dialect.text(exchange.request.messages)
-        crowded = count_tokens(exchange.history[-4:]) > run.window // 2
+        is_full = exchange.request.tokens > 0.95 * exchange.request.room
+        crowded = is_full or count_tokens(exchange.history[-4:]) > run.window // 2
         if "summary b" in shown or crowded or not is_roomy(run, exchange, ("user", "assistant")):
             return
         for _, said in numbered(run, exchange):

@@ -99,6 +99,8 @@ class Layout:
 
 
 class Marker:
+    """Starts with the caller's marks. After `place`, it has those that are to be sent."""
+
     def __init__(
         self,
         profile: Profile,

@@ -56,7 +56,7 @@ class Branch:
         """The signed replies that were written to another view than this branch now gives."""
         self.surface, self.plan = Surface(names), NO_PLAN
         self.last_rendering, self.changed_form = LastRendering(), sys.maxsize
-        """The latter is the first message whose form has changed since that rendering."""
+        """`changed_form` is the first message that has changed since the last rendering."""
         self._built = self._still_valid = 0
         """How many messages the surface has taken, and how many of those are still the same."""
         self._searched: tuple[int, int] | None = None
@@ -128,7 +128,7 @@ class Branch:
         return self.surface
 
     def memory_of(self, other: int, window: int) -> list[Planned]:
-        """Return the edits that bring over what was saved in the view for the `other` window."""
+        """Return the edits that copy the notes of the `other` window's view into this one's."""
         if other == window or self._best_plan(other) <= self._best_plan(window):
             return []
         theirs, ours = self.refresh(other).memory.copy(), self.refresh(window).memory

@@ -46,7 +46,7 @@ class Match:
     """Moves `branch` to `history`. Commit `events`, or else do not use the branch again."""
 
     def __init__(self, branch: Branch, history: Sequence[Any], *, replaces: bool = False) -> None:
-        """With `replaces`, the history continues the branch in place of what it lacks of it."""
+        """With `replaces`, whatever the history lacks of the branch is kept, as dropped."""
         self.events: list[Event] = []
         self.gaps: list[range] = []
         """The stretches of the branch that the caller has dropped."""
@@ -152,11 +152,9 @@ class Match:
         copies, body = self._branch.copies, self._body
         known = min(len(body), len(copies))
         for start in range(0, known, _STRETCH):
-            ours, given = (
-                copies[start : min(start + _STRETCH, known)],
-                body[start : start + _STRETCH],
-            )
-            if ours != given[: len(ours)]:
+            stop = min(start + _STRETCH, known)
+            ours, given = copies[start:stop], body[start:stop]
+            if ours != given:
                 for index in compress(count(start), map(not_, map(eq, ours, given))):
                     if self._is_same(index, index):
                         self._changed[index] = True
@@ -164,7 +162,10 @@ class Match:
                         yield index
 
     def _shift(self, start: int) -> int | None:
-        """Return how far the branch's newest messages have moved up, if they come after `start`."""
+        """Return how many places earlier the history has the branch's newest messages.
+
+        Return None if it does not have them after `start`.
+        """
         total = len(self._branch.nodes)
         for end in range(total, total - _REMINDERS - 1, -1):
             newest = range(max(end - _NEWEST, start + 1), end)
@@ -209,7 +210,7 @@ class Match:
         self._fill(start, stop)
 
     def _is_link(self, node: bytes, index: int) -> bool:
-        """If the history is known to lack messages at this node, put them in."""
+        """If an earlier history with this node had dropped messages before it, put them in."""
         known, branch = self._session.dropped.get(node), self._branch
         if not known or (self.gaps and index < self.gaps[-1].stop):
             return False
@@ -247,45 +248,44 @@ class Match:
 
     def _undo_request(self, kept: int) -> bool:
         """If the history holds text that we put into a request, put the originals in its place."""
-        session, branch, body = self._session, self._branch, self._body
-        is_fork = kept < len(branch.nodes)
-        may_be_ours = self.is_own_list and not self._is_quoting
+        session, is_fork = self._session, kept < len(self._branch.nodes)
         texts = [
             item.text
-            for index in range(kept, len(body))
+            for index in range(kept, len(self._body))
             for item in self._arrival(index).items
             if (is_fork or item.role == "user") and PLACEHOLDER_START in item.text
         ]
-        authors = (
-            index
-            for index in reversed(range(len(session.plans) if texts and may_be_ours else 0))
-            if any(ours in text for ours in _texts(session.plans[index]) for text in texts)
-        )
-        if (author := next(authors, NO_PLAN)) != NO_PLAN:
+        if not texts or self._is_quoting or not self.is_own_list:
+            return False
+        if (author := _author_of(texts, session.plans)) != NO_PLAN:
             plan = min((plan for plan in session.last_tips if plan >= author), default=author)
-        elif texts and may_be_ours and is_fork and session.last_request:
+        elif is_fork and session.last_request:
             plan = session.last_request.plan  # no plan holds the text of a repair
         else:
             return False
+        if not self._put_originals(plan):
+            if author != NO_PLAN and not set(texts).isdisjoint(_texts(session.plans[author])):
+                raise invalid(
+                    "The history holds notes that ctxfold wrote, but no longer matches the request "
+                    "that they were in. Pass the original messages; context.history() has them."
+                )
+            self._is_quoting = True  # a message merely quotes a note, as a summary may
+        return True
+
+    def _put_originals(self, plan: int) -> bool:
+        """Undo the last request under this plan, if the history begins as that did."""
+        session, branch, body = self._session, self._branch, self._body
         assert session.setup, "a plan or a request was stored"
         tip = session.last_tips[plan] if plan in session.last_tips else session.plans[plan].anchor
         if tip != branch.tip:
             branch.move_to(tip)
-        whole = [*branch.system, *branch.messages]
-        sent = Renderer(branch, branch.show(plan), session.setup.profile).request(whole)[0]
-        places = [
-            place and place - len(branch.system) for place in sent.positions[len(branch.system) :]
-        ]
+        renderer = Renderer(branch, branch.show(plan), session.setup.profile)
+        sent, skip = renderer.request([*branch.system, *branch.messages])[0], len(branch.system)
+        messages = sent.messages[skip:]
+        places = [None if place is None else place - skip for place in sent.positions[skip:]]
         ours = [index for index, place in enumerate(places[: len(body)]) if place is None]
-        messages = sent.messages[len(branch.system) :]
         if not ours or any(self._arrival(i).meaning != meaning(messages[i]) for i in ours):
-            if author == NO_PLAN or set(texts).isdisjoint(_texts(session.plans[author])):
-                self._is_quoting = True  # a message merely quotes a note, as a summary may
-                return True
-            raise invalid(
-                "The history holds notes that ctxfold wrote, but no longer matches the request "
-                "that they were in. Pass the original messages; context.history() has them."
-            )
+            return False
         # The last message of ours may stand for several, so go by the next that was sent as it is.
         rest = ours[-1] + 1
         originals = branch.messages[: next((p for p in places[rest:] if p is not None), None)]
@@ -317,6 +317,7 @@ class Match:
         return Arrival(message, encoded, copy, items, inner is not None)
 
     def _take(self, system: list[Json], kept: int, nodes: list[bytes]) -> None:
+        """Put the history on the branch, and add the events that store what is new in it."""
         branch, session = self._branch, self._session
         changed = [index for index in self._changed if index < kept]
         for index in changed:
@@ -334,6 +335,14 @@ class Match:
 
 def _shape(item: Item) -> object:
     return item.role, item.call_id, [call.id for call in item.calls], item.maskable
+
+
+def _author_of(texts: list[str], plans: list[PlanMade]) -> int:
+    """Return the newest plan that wrote something which these texts hold."""
+    for index in reversed(range(len(plans))):
+        if any(ours in text for ours in _texts(plans[index]) for text in texts):
+            return index
+    return NO_PLAN
 
 
 def _texts(plan: PlanMade) -> list[str]:

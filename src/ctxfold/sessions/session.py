@@ -52,7 +52,7 @@ class Session:
     plan_at: dict[int | None, dict[bytes, int]] = field(default_factory=dict)
     """The newest plan, by its window and its anchor."""
     shows: dict[int, int] = field(default_factory=lambda: {NO_PLAN: NO_PLAN})
-    """For each plan: itself, or its nearest ancestor if it changes nothing that the model sees."""
+    """For each plan, the last one up to it that changed what the model sees."""
     requested_under: dict[bytes, int] = field(default_factory=dict)
     """For each node that a request ended at, the `shows` of that request's plan."""
     written_under: dict[bytes, int] = field(default_factory=dict)
