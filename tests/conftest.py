@@ -1,5 +1,6 @@
 """Keeps every test on this machine: no telemetry, and no real key within reach."""
 
+import logging
 import os
 
 import pytest
@@ -24,6 +25,13 @@ for provider in ("ANTHROPIC", "DEEPSEEK", "OPENAI"):
     os.environ[f"{provider}_API_KEY"] = "not-a-key"
     # A client that a test forgot to point at its own server finds a closed loopback port.
     os.environ[f"{provider}_BASE_URL"] = "http://127.0.0.1:9"
+
+
+@pytest.fixture(autouse=True)
+def logging_stays_on():
+    """`ctxfold wrap` and `ctxfold proxy` turn it off for their process, which here is ours."""
+    yield
+    logging.disable(logging.NOTSET)
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -1,6 +1,9 @@
 """A small form of `benchmarks/servers.py`."""
 
+import pytest
 from hosts.fleet import run_fleet
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_killed_worker_and_a_crashed_server_lose_and_cross_nothing(postgres_server, tmp_path):

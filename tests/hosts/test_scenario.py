@@ -29,6 +29,8 @@ from ctxfold.scripted import HttpError, Reply, ScriptedModel, ToolCall
 from ctxfold.sessions.session import Session
 from ctxfold.store import open_database
 
+pytestmark = pytest.mark.slow
+
 WINDOW = 6_000
 SMALL = Profile(window=WINDOW)
 MODES = ("sync", "stream", "async", "astream")

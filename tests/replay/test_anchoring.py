@@ -72,10 +72,8 @@ def test_each_request_is_billed_at_its_own_model():
     result = replayed(mixed, "auto")
 
     assert result.outcomes["off"].bill.dollars == pytest.approx(real_bill(mixed))
-    assert (
-        result.outcomes["auto"].bill.dollars
-        > 2 * replayed(run, "auto").outcomes["auto"].bill.dollars
-    )
+    assert real_bill(mixed) > 1.5 * real_bill(run)
+    assert result.outcomes["auto"].bill.dollars == pytest.approx(real_bill(mixed), rel=0.05)
     assert {t.model: n for t, n in result.tariffs.items()} == {MODEL: 3, "claude-opus-4-5": 3}
 
 

@@ -72,7 +72,7 @@ def format_of(setup: Setup) -> Format:
 def surface_of(session: Session) -> Surface:
     setup = setup_of(session)
     branch = Branch(session, format_of(setup), engine_of(setup).names, session.tip)
-    return branch.refresh(setup.profile.window)
+    return branch.refresh(session.view_of(setup.profile))
 
 
 def stats_of(session: Session) -> Json:
