@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from hashlib import sha256
 from typing import Any
 
 from ctxfold.core.items import Call, Item, Json
@@ -60,6 +61,10 @@ class AnthropicMessages(BlockFormat):
         items = self._read_input(blocks, "user" if role == "user" else "system")
         if message.get("clear_at") == "next_user_message":  # the model sees it for one turn only
             return [Item("system", "", enclosed=items[0].text)]
+        if role == "system" and len(message) == 2 and (item := items[0]).text and not item.stays:
+            # Claude Code repeats its reminders word for word, and the newest copy says it all.
+            digest = sha256(item.text.encode(errors="replace")).hexdigest()
+            item.source, item.superseded_by_next = f"system {digest}", not item.opaque_tokens
         return items
 
     def result(self, call: Call, message: Json, text: str) -> Json:
