@@ -37,11 +37,9 @@ if TYPE_CHECKING:
 
 _REACH = 2_400
 """Messages. Only the window or an expired cache folds anything older."""
-_KEPT_AT_FIRST = 0.3
+_AS_LAST_TIME = 0.8
+_LEAST_GUESSED = 1_500
 _HALVING_STEPS = 20
-"""With `_KEPT_AT_FIRST`, a guess at the share kept, which spares most steps a real selection."""
-_MOST_GUESSED = 5_000
-"""Tokens. However much is folded, a selection keeps about so much at most."""
 _KEPT_OF_ROOM = 0.25
 _MOST_OLD_MEDIA = 80
 """Steps with media. More are folded whatever the price, since each request uploads them all."""
@@ -85,7 +83,7 @@ class FoldPolicy:
         images = old_user_images(surface, self._protection, end)
         units |= {at: surface.units[at] for at in images}
         bare = {at: tokens_without_output(unit) for at, unit in units.items()}
-        guess = _guess(surface, bare, self._caution * _MOST_GUESSED)
+        guess = _guess(surface, bare)
         pictured = [at for at, unit in units.items() if not unit.note and unit.media]
         is_heavy = len(pictured) > _MOST_OLD_MEDIA
         if not is_heavy and best_start(surface, conditions, guess) is None:
@@ -146,15 +144,21 @@ class FoldPolicy:
         return self._selector.select(surface, conditions, foldable)
 
 
-def _guess(surface: Surface, bare: dict[int, int], most: float) -> dict[int, float]:
-    """Return about what each unit would leave behind, given what it leaves without excerpts."""
-    kept = {}
-    for at, least in bare.items():
-        unit = surface.units[at]
-        share = _KEPT_AT_FIRST * _HALVING_STEPS / (_HALVING_STEPS + surface.steps - unit.step)
-        kept[at] = (unit.tokens - least) * share
-    scale = most / max(sum(kept.values()), most)
-    return {at: bare[at] + scale * kept[at] for at in bare}
+def _guess(surface: Surface, bare: dict[int, int]) -> dict[int, float]:
+    """Return about what each unit would leave behind, given what it leaves without excerpts.
+
+    This spares most steps a real selection. A fold is taken to keep nearly as much as the last
+    one did, mostly from its newer steps.
+    """
+    last = next(filter(has_excerpts, reversed(surface.units)), None)
+    expected = _AS_LAST_TIME * (last.tokens - tokens_without_output(last)) if last else 0
+    units = surface.units
+    weights = {
+        at: max(units[at].tokens - least, 0) / (_HALVING_STEPS + surface.steps - units[at].step)
+        for at, least in bare.items()
+    }
+    scale = min(max(expected, _LEAST_GUESSED) / (sum(weights.values()) or 1), _HALVING_STEPS / 2)
+    return {at: bare[at] + scale * weights[at] for at in bare}
 
 
 def _write(
