@@ -45,7 +45,7 @@ _LONGEST_PASSAGE = 40
 """Lines. A longer one is offered in parts, so that a small budget can take some of it."""
 _RECALL_MESSAGES = 300
 """Within so many, each step that recalls adds to the caution."""
-_CAUTION_PER_RECALL = 0.3
+_CAUTION_PER_RECALL = 0.35
 _MOST_CAUTION = 8
 _MOST_TOKENS = 5_500
 """What one fold keeps at most, at a caution of 1."""
