@@ -181,7 +181,7 @@ class Preparation:
         if conditions.room < conditions.window // 10 and engine.strategy != "off":
             conversation.warn(
                 "crowded",
-                "The system given, the tools and the reply take nearly the whole window, and "
+                "The system prompt, the tools and the reply take nearly the whole window, and "
                 "ctxfold cannot shorten those.",
             )
         can_summarize = bool(given.summarize) and engine.changes_requests
