@@ -29,9 +29,12 @@ for provider in ("ANTHROPIC", "DEEPSEEK", "OPENAI"):
 
 @pytest.fixture(autouse=True)
 def logging_stays_on():
-    """`ctxfold wrap` and `ctxfold proxy` turn it off for their process, which here is ours."""
-    yield
+    """The commands `wrap`, `proxy` and `bench` quieten their process, which here is ours.
+
+    A shared fixture may have run one before this, so the levels are set and not put back.
+    """
     logging.disable(logging.NOTSET)
+    logging.getLogger().setLevel(logging.WARNING)
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
