@@ -94,10 +94,13 @@ def test_an_edit_that_failed_replaces_nothing_and_its_text_is_not_passed_off_as_
 
 
 def test_the_newest_text_that_the_agent_wrote_is_kept_by_default():
-    written = source("written", 8)
+    run, written = Run(), source("written", 8)
+    run.browse(5)
+    ref = run.step("ok", tool="write", path="src/limits.py", content=written)
+    run.browse(25)
+    run.expire()
 
-    run = folded(("write", {"path": "src/limits.py", "content": written}, "ok"), caution=1)
-
+    assert f"[{ref} write]" in "".join(run.notes()), "the step must have been folded"
     assert written in excerpts(run)
 
 

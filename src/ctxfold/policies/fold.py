@@ -39,7 +39,9 @@ _REACH = 2_400
 """Messages. Only the window or an expired cache folds anything older."""
 _AS_LAST_TIME = 0.8
 _LEAST_GUESSED = 1_500
+"""A fold is guessed to keep that share of what the last one kept, and at least these tokens."""
 _HALVING_STEPS = 20
+"""A step of this age is guessed to keep half as much as a new one."""
 _KEPT_OF_ROOM = 0.25
 _MOST_OLD_MEDIA = 80
 """Steps with media. More are folded whatever the price, since each request uploads them all."""
