@@ -168,7 +168,8 @@ class Preparation:
         branch.refresh(view)
         if edits := edits + (match.hiding() if match.gaps or session.dropped else []):
             self._commit(branch.plan_events(edits, view if view < session.largest_window else None))
-        return branch.refresh(view)
+            branch.refresh(view)
+        return branch.surface
 
     def _conditions(self, branch: Branch) -> Conditions:
         conversation, given, engine = self._conversation, self._given, self._conversation.engine
@@ -187,10 +188,15 @@ class Preparation:
         can_summarize = bool(given.summarize) and engine.changes_requests
         return conditions._replace(refused=bool(self._recovery), can_summarize=can_summarize)
 
+    def _was_sent_last(self, branch: Branch) -> bool:
+        """Tell whether the last request had this history and this plan."""
+        last = self._session.last_request
+        return last is not None and (last.tip, last.plan) == (branch.tip, branch.plan)
+
     def _is_retry(self, branch: Branch, conditions: Conditions) -> bool:
         """Tell whether this very request was prepared last, and can be sent again as it was."""
-        last, setup, surface = self._session.last_request, self._session.setup, branch.surface
-        if not (last and setup and (last.tip, last.plan) == (branch.tip, branch.plan)):
+        setup, surface = self._session.setup, branch.surface
+        if not (setup and self._was_sent_last(branch)):
             return False
         if conditions.refused or conditions.cache_expired or NEW_WINDOW in surface.memory:
             return False
@@ -236,7 +242,7 @@ class Preparation:
         tokens = unchanged = overhead + surface.tokens
         if last and last.overhead != overhead:
             unchanged = 0
-        elif draft.changes or not last or (last.tip, last.plan) != (branch.tip, branch.plan):
+        elif draft.changes or not self._was_sent_last(branch):
             unchanged -= surface.size(surface.cached)
         sent = Sent(self._now, tokens, unchanged)
         return sent, self._composer.send(surface, sent, overhead)
